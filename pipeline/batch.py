@@ -1,0 +1,150 @@
+"""A batch of rows on its way through the stages, with where each came from and what happened to it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+# Columns whose names start with this mark travel with their rows and are never shown.
+HIDDEN = "\x1f"
+SOURCE = HIDDEN + "source"  # A dictionary of Source keys.
+LINE = HIDDEN + "line"  # int64: the line or row, from 1; 0 for a whole file or member.
+
+READ = "records read"
+DROPPED = "dropped: "
+
+# Keyed by (field, what); the field is "" for what concerns whole records.
+Counts = Counter[tuple[str, str]]
+
+
+def companion(field_name: str, kind: str) -> str:
+    """The name of a hidden column that describes a field, and goes when the field is replaced."""
+    return f"{HIDDEN}{field_name}{HIDDEN}{kind}"
+
+
+def owner(column_name: str) -> str:
+    """The field that a companion describes; any other column is its own owner."""
+    return column_name[1:].rpartition(HIDDEN)[0] or column_name if column_name.startswith(HIDDEN) else column_name
+
+
+def unrepaired(field_name: str) -> str:
+    """The companion for text with a lone surrogate, which Arrow cannot hold.
+
+    It has the field's shape, with binary for string: "surrogatepass" UTF-8 in such rows, and null in all others.
+    """
+    return companion(field_name, "unrepaired")
+
+
+class Source(NamedTuple):
+    """A file, or a member of one. `file` holds no credentials, and is empty for data made in memory."""
+
+    file: str
+    member: str = ""
+    unit: str = "line"  # What LINE counts: "line", "row" or "document".
+
+    @property
+    def key(self) -> str:
+        # Names that are not UTF-8 reach Python as surrogates, which Arrow refuses.
+        return "\0".join(self).encode(errors="backslashreplace").decode()
+
+    @classmethod
+    def from_key(cls, key: str) -> Source:
+        file, _, rest = key.partition("\0")
+        member, _, unit = rest.rpartition("\0")
+        return cls(file, member, unit)
+
+    def place(self, line: int = 0) -> str:
+        parts = [self.file, self.member and f"member {self.member}", f"{self.unit} {line}" if line else ""]
+        return ", ".join(filter(None, parts))
+
+
+class BadRecord(NamedTuple):
+    source: Source
+    line: int
+    reason: str  # One of a few fixed phrases, to count by: "bad JSON".
+    detail: str  # A sentence on what is wrong here, and the remedy.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Never changed in place: each method returns a new batch that shares the buffers."""
+
+    rows: pa.RecordBatch
+    counts: Counts = field(default_factory=Counter)
+    bad: tuple[BadRecord, ...] = ()
+    # Lines from the start of the partition to the end of this batch, if the next partition continues the file.
+    lines_read: int = 0
+
+    def __len__(self) -> int:
+        return int(self.rows.num_rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.rows.schema.names
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return self.rows.column(name)
+
+    @property
+    def fields(self) -> list[str]:
+        return [name for name in self.rows.schema.names if not name.startswith(HIDDEN)]
+
+    def with_field(self, name: str, column: pa.Array, **companions: pa.Array) -> Batch:
+        """Add or replace a column. Its old companions go, and the given ones come."""
+        names = self.rows.schema.names
+        kept = {old: self[old] for old in names if old == name or owner(old) != name}
+        added = {companion(name, kind): values for kind, values in companions.items()}
+        return replace(self, rows=pa.RecordBatch.from_pydict({**kept, name: column, **added}))
+
+    def without(self, name: str) -> Batch:
+        kept = [old for old in self.rows.schema.names if name not in (old, owner(old))]
+        return replace(self, rows=self.rows.select(kept))
+
+    def with_places(self, sources: Sequence[Source], source_of_row: npt.ArrayLike, lines: npt.ArrayLike) -> Batch:
+        """Record where each row came from: an index into `sources`, and a line."""
+        keys = pa.array([source.key for source in sources], pa.string())
+        indexes = np.broadcast_to(np.asarray(source_of_row, np.int32), len(self)).copy()
+        placed = self.with_field(SOURCE, pa.DictionaryArray.from_arrays(indexes, keys))
+        return placed.with_field(LINE, pa.array(np.asarray(lines, np.int64)))
+
+    def place(self, row: int) -> tuple[Source, int]:
+        return Source.from_key(self[SOURCE][row].as_py()), self[LINE][row].as_py()
+
+    def counted(self, what: str, amount: int, field_name: str = "") -> Batch:
+        return replace(self, counts=self.counts + Counter({(field_name, what): int(amount)}))
+
+    def dropping(self, mask: npt.NDArray[np.bool_], reason: str) -> Batch:
+        """Remove the rows where `mask` is true, and count them."""
+        return replace(self, rows=self.rows.filter(pa.array(~mask))).counted(DROPPED + reason, int(mask.sum()))
+
+    def renumbered(self, lines_before: int) -> Batch:
+        """Turn lines counted from the start of a partition into lines of the file."""
+        if not lines_before:
+            return self
+        bad = tuple(record._replace(line=record.line + lines_before) for record in self.bad)
+        return replace(self.with_field(LINE, pa.array(self[LINE].to_numpy() + lines_before)), bad=bad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow pickles the whole buffer behind a slice; its IPC format sends only the slice.
+        sink = pa.BufferOutputStream()
+        write_rows(sink, self.rows)
+        return _unpickle, (sink.getvalue(), self.counts, self.bad, self.lines_read)
+
+
+def write_rows(sink: Any, rows: pa.RecordBatch) -> None:
+    """Write rows with a schema of their own, as types may differ from batch to batch."""
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_batch(rows)
+
+
+def read_rows(buffer: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(buffer).read_next_batch()
+
+
+def _unpickle(buffer: pa.Buffer, counts: Counts, bad: tuple[BadRecord, ...], lines_read: int) -> Batch:
+    return Batch(read_rows(buffer), counts, bad, lines_read)

@@ -1,0 +1,29 @@
+"""What the environment decides: cores, the cache folder and the size of a batch."""
+
+import os
+from pathlib import Path
+
+BATCHES_PER_PARTITION = 32
+
+
+def core_count() -> int:
+    """The cores that this process may use, which under Slurm or taskset is not all of them."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    folder = Path(os.environ.get("DATABUNDLE_CACHE") or platformdirs.user_cache_dir("databundle")).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def batch_bytes() -> int:
+    """How much input makes one batch. It never changes the output."""
+    return int(os.environ.get("DATABUNDLE_BATCH_BYTES") or 4 << 20)
+
+
+def partition_bytes() -> int:
+    """How much input makes one partition, and the distance between checkpoints."""
+    return batch_bytes() * BATCHES_PER_PARTITION

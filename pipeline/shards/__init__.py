@@ -1,0 +1,1 @@
+"""Megatron .bin/.idx pairs: writing, reading and checking them."""

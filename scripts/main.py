@@ -1,0 +1,77 @@
+"""The `databundle` command: picks a subcommand, and turns errors into one message and an exit status."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from databundle.addresses import redact
+from databundle.errors import DataBundleError, UsageError
+from databundle.terminal import log, printable
+
+# Each module has `add_arguments(parser)`, `run(args)`, and a docstring for its --help.
+COMMANDS = {
+    "preprocess": ("preprocess", "turn a corpus into Megatron .bin/.idx shards"),
+    "verify": ("verify", "check that shards are whole and hold what they should"),
+    "inspect": ("inspect_shards", "show counts and lengths, or decode a document"),
+    "merge": ("merge", "join several runs into one pair"),
+    "blend": ("blend", "write trainer settings that mix several runs"),
+    "report": ("report", "describe a run in one HTML page"),
+    "compare": ("compare", "measure how well tokenizers compress a corpus"),
+    "vocab": ("vocab", "show a tokenizer's size, special ids and pieces"),
+}
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return label + printable(redact(record.getMessage()))
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="databundle",
+        description="Turn text corpora into training data for language models.",
+        epilog="Example: databundle preprocess --input enwik8.zip --tokenizer 20B",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
+        if argv and argv[0] == name:  # Only the chosen command is imported.
+            module = importlib.import_module(f"databundle.scripts.{module_name}")
+            command.description = module.__doc__
+            command.set_defaults(run=module.run, argv=list(argv))
+            module.add_arguments(command)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SafeFormatter())
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        return args.run(args) or 0
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (DataBundleError, OSError) as error:
+        log.error("%s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        log.error("Interrupted.")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+        log.setLevel(level)
+        log.removeHandler(handler)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
