@@ -1,18 +1,23 @@
 """Repair text as ftfy does."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from databundle.batch import Batch, unrepaired
 from databundle.bundle import DataBundle
 from databundle.errors import UsageError
+from databundle.pipes.byte_strings import ByteStrings, as_mask
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.stage import Stage
 
 CHANGED = "documents changed by ftfy"
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 # Keyword arguments of `ftfy.fix_text`.
 PROFILES: Mapping[str, Mapping[str, Any]] = {
@@ -45,6 +50,8 @@ class FixText(Pipe):
         self._stage = _FixStage(profile, field_name, new_field_name, num_proc)
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
+        import ftfy  # noqa: F401  # Before any worker is forked, so that each need not import it again.
+
         return change_streams(data_bundle, self._stage.field_name, lambda stream: stream.then(self._stage))
 
 
@@ -55,6 +62,7 @@ class _FixStage(Stage):
     new_field_name: str | None
     num_proc: int | None = None
     fast: bool = True
+    spreads_python = True
 
     def __post_init__(self) -> None:
         self.writes = (self.new_field_name or self.field_name,)
@@ -63,28 +71,43 @@ class _FixStage(Stage):
     def __call__(self, batch: Batch) -> Batch:
         import ftfy
 
-        def fix(value: Any) -> Any:
-            if isinstance(value, list):
-                return [fix(part) for part in value]
-            if isinstance(value, bytes):
-                value = value.decode(errors="surrogatepass")
-            return value and ftfy.fix_text(value, **PROFILES[self.profile])
+        from databundle.pipes.ftfy_screen import fix_plainly, fix_quickly
 
+        column = self._as_bytes(batch)
+        nested = pa.types.is_large_list(column.type)
+        strings = column.flatten() if nested else column
+        before = ByteStrings.from_arrow(strings.fill_null(b"") if strings.null_count else strings)
+        config = ftfy.TextFixerConfig(explain=False, **PROFILES[self.profile])
+        fixed = (fix_quickly if self.fast else fix_plainly)(before, config).arrow()
+        changed = np.flatnonzero(as_mask(pc.not_equal(before.arrow(), fixed)))
+        if strings.null_count:
+            fixed = pc.if_else(strings.is_valid(), fixed, None)
+        if nested:
+            offsets = np.concatenate([[0], np.cumsum(column.value_lengths().fill_null(0))])
+            fixed = pa.LargeListArray.from_arrays(offsets, fixed, mask=column.is_null())
+            changed = np.unique(np.searchsorted(offsets, changed, "right"))
+        batch = batch.without(unrepaired(self.field_name)).with_field(self.writes[0], fixed)
+        return batch.counted(CHANGED, len(changed), self.field_name)
+
+    def _as_bytes(self, batch: Batch) -> pa.Array:
+        """The field as large_binary or lists of it, with its lone surrogates put back."""
         column = batch[self.field_name]
-        name = unrepaired(self.field_name)
-        before = column.to_pylist()
-        if name in batch:
-            before = [text if raw is None else raw for text, raw in zip(before, batch[name].to_pylist(), strict=True)]
-        after = fix(before)
-        changed = sum(old != new for old, new in zip(before, after, strict=True))
-        fixed = batch.without(name).with_field(self.writes[0], pa.array(after, column.type))
-        return fixed.counted(CHANGED, changed, self.field_name)
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        nested = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        if (column.type.value_type if nested else column.type) not in _TEXT_TYPES:
+            raise UsageError(f"FixText needs text, but {self.field_name!r} holds {column.type}. Name another field.")
+        wanted = pa.large_list(pa.large_binary()) if nested else pa.large_binary()
+        if unrepaired(self.field_name) in batch:
+            return pc.coalesce(batch[unrepaired(self.field_name)].cast(wanted), column.cast(wanted))
+        return column.cast(wanted)
 
     def describe(self) -> Mapping[str, Any]:
         import ftfy
 
         arguments = {"profile": self.profile, "field_name": self.field_name, "new_field_name": self.new_field_name}
-        return {"pipe": "FixText", "arguments": arguments, "ftfy": ftfy.__version__}
+        versions = {"ftfy": ftfy.__version__, "unicode": unicodedata.unidata_version}
+        return {"pipe": "FixText", "arguments": arguments, **versions}
 
     def plain(self) -> Stage:
         return replace(self, fast=False)
