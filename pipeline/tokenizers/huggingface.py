@@ -1,0 +1,133 @@
+"""The one adapter for Hugging Face tokenizers, which serves both 0.23 and 1.0."""
+
+import json
+import os
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from databundle.errors import InputError, RowError
+from databundle.ids import id_dtype, offsets_of
+from databundle.tokenizers.cutting import definition_cuts, steps
+from databundle.tokenizers.model import Model, Template
+from databundle.tokenizers.ragged import Ragged
+
+_PRINTABLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHER_BYTES = sorted(set(range(256)) - set(_PRINTABLE_BYTES))
+# How byte-level vocabularies spell each byte.
+BYTE_LETTERS = {byte: chr(byte) for byte in _PRINTABLE_BYTES} | {b: chr(256 + n) for n, b in enumerate(_OTHER_BYTES)}
+_LETTER_BYTES = {letter: byte for byte, letter in BYTE_LETTERS.items()}
+_LIST_IDS = 32  # Up to this many ids a text, lists are cheaper than arrays.
+
+
+class HuggingFaceModel(Model):
+    engine = library = "tokenizers"
+
+    def __init__(self, source: str) -> None:
+        import tokenizers
+
+        # Our own threads share out the cores. The library's pool would overrun --workers, and not survive a fork.
+        self._compiles = hasattr(tokenizers, "CompiledTokenizer")
+        if self._compiles:
+            tokenizers.set_max_threads(1)
+            self.job_bytes = 1 << 20
+        else:
+            os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        self.source = source
+        definition = json.loads(source)
+        self.cuts = definition_cuts(definition)
+        vocab = definition["model"]["vocab"]
+        highest = len(vocab) - 1 if isinstance(vocab, list) else max(vocab.values())
+        # All but the two large tables.
+        self.outline = {**definition, "model": {**definition["model"], "vocab": None, "merges": None}}
+        del definition, vocab
+        self._matching = self._build()
+        added = self._matching.added_tokens if self._compiles else self._matching.get_added_tokens_decoder()
+        self.added: dict[str, int] = {token.content: token_id for token_id, token in added.items()}
+        self.specials = {token.content: token_id for token_id, token in added.items() if token.special}
+        self.template = self._template()
+        self.size = max([highest, *added, *self.template[0], *self.template[1]]) + 1
+
+    def _build(self) -> Any:
+        import tokenizers
+
+        built = tokenizers.Tokenizer.from_str(self.source)
+        if self.outline["model"].get("dropout"):
+            built.model.dropout = None
+        if self._compiles:
+            built.truncation = built.padding = None
+            return built.compile()
+        built.no_truncation()
+        built.no_padding()
+        return built
+
+    @cached_property
+    def _literal(self) -> Any:
+        """In 0.23, reading special tokens as text is a setting of the object, which threads share."""
+        built = self._build()
+        built.encode_special_tokens = True
+        return built
+
+    def _template(self) -> Template:
+        whole: list[int] = self._matching.encode("").ids
+        if not whole:
+            return (), ()
+        # A text's ids lie between the head and the tail. Any one text might be mistaken for a part of them.
+        splits = set(range(len(whole) + 1))
+        for text in ("a", "0", *list(self.added)[:3]):
+            bare, ids = self._matching.encode(text, add_special_tokens=False).ids, self._matching.encode(text).ids
+            splits = {split for split in splits if whole[:split] + bare + whole[split:] == ids}
+        if not splits:
+            raise ValueError("its post-processor does more than put special tokens around the text")
+        return tuple(whole[: max(splits)]), tuple(whole[max(splits) :])
+
+    def encode(self, texts: Ragged, match_specials: bool) -> Ragged:
+        strings, dtype = texts.texts(), id_dtype(self.size)
+        try:
+            encodings = self._encode(strings, match_specials)
+        except Exception:  # The library raises plain Exception, as for an unknown word with no token to stand for it.
+            for row, text in enumerate(strings):
+                try:
+                    self._encode([text], match_specials)
+                except Exception as error:
+                    raise RowError(row, InputError(f"The tokenizer cannot encode this text: {error}")) from None
+            raise
+        if self._compiles and len(texts.values) > 4 * _LIST_IDS * len(texts):
+            rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+            return Ragged(np.concatenate(rows, dtype=dtype, casting="unsafe"), offsets_of(list(map(len, rows))))
+        return Ragged.of_lists([encoding.ids for encoding in encodings], dtype)
+
+    def _encode(self, texts: list[str], match_specials: bool) -> Any:
+        if self._compiles:
+            return self._matching.encode_batch(
+                texts, add_special_tokens=False, encode_special_tokens=not match_specials
+            )
+        return (self._matching if match_specials else self._literal).encode_batch_fast(texts, add_special_tokens=False)
+
+    def token(self, token_id: int) -> str | None:
+        token: str | None = self._matching.id_to_token(token_id)
+        return token
+
+    def token_to_id(self, token: str) -> int | None:
+        token_id: int | None = self._matching.token_to_id(token)
+        return token_id
+
+    @cached_property
+    def is_byte_level(self) -> bool:
+        parts = [step for name in ("pre_tokenizer", "decoder") for step in steps(self.outline.get(name))]
+        return any(step.get("type") == "ByteLevel" for step in parts)
+
+    def piece(self, token_id: int) -> bytes:
+        token = self.token(token_id) or ""
+        if token in self.added:
+            return token.encode()
+        if self.is_byte_level and _LETTER_BYTES.keys() >= set(token):
+            return bytes(map(_LETTER_BYTES.__getitem__, token))
+        if self.outline["model"].get("byte_fallback") and re.fullmatch("<0x[0-9A-F]{2}>", token):
+            return bytes.fromhex(token[3:5])
+        return token.replace("▁", " ").encode()
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._matching.decode(ids, skip_special_tokens=False))

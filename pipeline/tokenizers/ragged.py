@@ -1,0 +1,125 @@
+"""Rows of different lengths in one flat buffer: the bytes of texts, or their ids.
+
+Arrow sees either as binary strings, so its kernels move whole rows at the speed of memcpy and without the GIL.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from databundle.ids import Ids, Offsets, offsets_of
+
+Indexes = npt.NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row `r` is `values[offsets[r]:offsets[r + 1]]`, and the rows cover all the values."""
+
+    values: Ids
+    offsets: Offsets
+
+    @classmethod
+    def of_arrow(cls, array: pa.Array, dtype: npt.DTypeLike = np.uint8) -> Ragged:
+        """A view of a large_string or large_binary array that has no nulls."""
+        if not len(array):
+            return cls(np.zeros(0, dtype), offsets_of([]))
+        _, offset_buffer, data = array.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
+        values = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].view(dtype)
+        return cls(values, (offsets - offsets[0]) // values.itemsize)
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[str]) -> Ragged:
+        encoded = [text.encode() for text in texts]
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
+
+    @classmethod
+    def of_lists(cls, rows: Sequence[Sequence[int]], dtype: npt.DTypeLike) -> Ragged:
+        offsets = offsets_of(list(map(len, rows)))
+        return cls(np.fromiter(chain.from_iterable(rows), dtype, offsets[-1]), offsets)
+
+    @classmethod
+    def repeated(cls, value: int, counts: npt.ArrayLike, dtype: npt.DTypeLike) -> Ragged:
+        offsets = offsets_of(counts)
+        return cls(np.full(offsets[-1], value, dtype), offsets)
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Ragged]) -> Ragged:
+        """The rows of each part, one part after another."""
+        if len(parts) == 1:
+            return parts[0]
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
+    @classmethod
+    def joined(cls, *parts: Ragged) -> Ragged:
+        """Each row of the first part, continued by the same row of the others."""
+        dtype = np.result_type(*(part.values for part in parts))
+        if len(parts[0]) == 1:  # Arrow would allocate twice the size of a huge document.
+            values = np.concatenate([part.values for part in parts])
+            return cls(values, offsets_of([len(values)]))
+        nothing = cls(np.zeros(0, dtype), np.zeros_like(parts[0].offsets))
+        arrays = [part.astype(dtype).arrow() for part in (*parts, nothing)]
+        return cls.of_arrow(pc.binary_join_element_wise(*arrays), dtype)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Ids:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Offsets:
+        return np.diff(self.offsets)
+
+    def astype(self, dtype: npt.DTypeLike) -> Ragged:
+        return Ragged(self.values.astype(dtype, copy=False), self.offsets)
+
+    def arrow(self, kind: pa.DataType | None = None) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets * self.values.itemsize), pa.py_buffer(self.values)]
+        return pa.Array.from_buffers(kind or pa.large_binary(), len(self), buffers)
+
+    def strings(self) -> pa.Array:
+        return self.arrow(pa.large_string())
+
+    def texts(self) -> list[str]:
+        return list(self.strings().to_pylist())
+
+    def rows_at(self, positions: Any) -> Any:
+        return np.searchsorted(self.offsets, positions, side="right") - 1
+
+    def part(self, first: int, stop: int) -> Ragged:
+        offsets = self.offsets[first : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, rows: Indexes) -> Ragged:
+        indexes = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(np.array(rows, np.int64))])
+        return Ragged.of_arrow(self.arrow().take(indexes), self.values.dtype)
+
+    def between(self, starts: Indexes, stops: Indexes) -> Ragged:
+        """Stretches of the values, in rising order and not overlapping, as rows."""
+        edges = np.concatenate([[0], np.stack([starts, stops], axis=1).ravel(), [len(self.values)]])
+        return Ragged(self.values, edges).take(np.arange(len(starts)) * 2 + 1)
+
+    def replaced(self, rows: Indexes, others: Ragged) -> Ragged:
+        order = np.arange(len(self))
+        order[rows] = len(self) + np.arange(len(rows))
+        return Ragged.stacked([self, others]).take(order)
+
+    def surrounded(self, head: Sequence[int], tail: Sequence[int]) -> Ragged:
+        if not head and not tail:
+            return self
+        steps = np.arange(len(self) + 1)
+        before, after = (
+            Ragged(np.tile(np.array(ids, self.values.dtype), len(self)), steps * len(ids)) for ids in (head, tail)
+        )
+        return Ragged.joined(before, self, after)

@@ -1,0 +1,146 @@
+"""Text becomes token ids."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from databundle.batch import Batch
+from databundle.bundle import DataBundle
+from databundle.errors import InputError, RowError, UsageError
+from databundle.ids import Fate, Marks, Offsets, Tokens, is_list, offsets_of, unnest
+from databundle.pipes.pipe import Pipe, change_streams
+from databundle.stage import Stage
+from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
+from databundle.tokenizers.ragged import Ragged
+from databundle.tokenizers.tokenizer import ENGINES, SPECIAL_STRINGS, check_choice
+
+_EMPTY_RULES = ("drop", "megatron", "neox")
+
+
+class Tokenize(Pipe):
+    """Encodes a field of text, or of lists of texts (a document of several sequences), and sets its vocabulary.
+
+    `special_tokens=False` leaves out what the tokenizer's template adds, and `add_bos` starts each sequence with
+    BOS unless the template does. `special_strings` says what becomes of text that spells a special token: "match",
+    "text" or "error". `join_with` makes one sequence of a list. `empty_documents` is "drop", or the rule of
+    "megatron" or "neox".
+    """
+
+    def __init__(
+        self,
+        tokenizer: str | os.PathLike[str] | Tokenizer,
+        *,
+        field_name: str = "text",
+        new_field_name: str = "input_ids",
+        engine: str = "auto",
+        add_bos: bool = False,
+        special_tokens: bool = True,
+        special_strings: str = "match",
+        empty_documents: str = "drop",
+        join_with: str | None = None,
+        num_proc: int | None = None,
+    ) -> None:
+        check_choice("engine", engine, ENGINES)
+        check_choice("special_strings", special_strings, SPECIAL_STRINGS)
+        check_choice("empty_documents", empty_documents, _EMPTY_RULES)
+        self.tokenizer = tokenizer = tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer)
+        head, tail = tokenizer.template if special_tokens else ((), ())
+        if add_bos:
+            bos = tokenizer.cls_id if tokenizer.bos_id is None else tokenizer.bos_id
+            if bos is None:
+                raise UsageError(f"The tokenizer {tokenizer.name} has no BOS token. Leave out --add-bos.")
+            head = head if bos in head else (bos, *head)
+        marks = Marks(field_name, head, tail, eod=tokenizer.eod_id if tail[-1:] == (tokenizer.eod_id,) else None)
+        options = _Options(
+            field_name, new_field_name, engine, add_bos, special_tokens, special_strings, empty_documents, join_with
+        )
+        self._stage = _Encode(tokenizer, options, marks, num_proc)
+
+    def process(self, data_bundle: DataBundle) -> DataBundle:
+        stage, (ids_field,) = self._stage, self._stage.writes
+        change_streams(data_bundle, stage.marks.key, lambda stream: stream.then(stage, {ids_field: stage.marks}))
+        data_bundle.vocabs[ids_field] = TokenVocabulary(self.tokenizer)
+        return data_bundle
+
+    def __repr__(self) -> str:
+        return f"Tokenize({self.tokenizer.name!r})"
+
+
+@dataclass(frozen=True)
+class _Options:
+    field_name: str
+    new_field_name: str
+    engine: str
+    add_bos: bool
+    special_tokens: bool
+    special_strings: str
+    empty_documents: str
+    join_with: str | None
+
+
+class _Encode(Stage):
+    def __init__(self, tokenizer: Tokenizer, options: _Options, marks: Marks, num_proc: int | None) -> None:
+        self.tokenizer = tokenizer
+        self.options = options
+        self.marks = marks
+        self.num_proc = num_proc
+        self.writes = (options.new_field_name,)
+
+    def __call__(self, batch: Batch) -> Batch:
+        options = self.options
+        texts, documents = self._texts(batch)
+        rows = np.arange(len(batch) + 1) if documents is None else documents
+        try:
+            encoded = self.tokenizer.encode_batch(texts, engine=options.engine, special_strings=options.special_strings)
+        except RowError as failure:
+            raise RowError(int(np.searchsorted(rows, failure.row, side="right")) - 1, failure.error) from None
+        sequences = Ragged(encoded.ids, encoded.offsets)
+        text_bytes = np.diff(Ragged.of_arrow(texts).offsets[rows])
+        # For the two scripts, the template's ids make a sequence of an empty text.
+        filled = options.empty_documents != "drop" and bool(self.marks.head or self.marks.tail)
+        kept = np.flatnonzero((sequences.lengths > 0) | filled)
+        kept_rows = np.searchsorted(kept, rows)
+        no_tokens = Fate.DROP if options.empty_documents == "drop" else Fate.HOLLOW
+        fates = np.where(np.diff(kept_rows) > 0, Fate.WRITE, no_tokens).astype(np.int8)
+        if options.empty_documents == "neox":
+            fates[text_bytes == 0] = Fate.DROP
+        elif batch[options.field_name].null_count:
+            fates[np.asarray(batch[options.field_name].is_null())] = Fate.DROP
+        if documents is not None:
+            batch = batch.counted("empty sequences left out", len(sequences) - len(kept), *self.writes)
+            sequences, documents = Ragged(sequences.values, offsets_of(sequences.lengths[kept])), kept_rows
+        sequences = sequences.surrounded(self.marks.head, self.marks.tail)
+        for what, amount in encoded.counts.items():
+            batch = batch.counted(what, amount, *self.writes)
+        return Tokens(sequences.values, sequences.offsets, documents, fates, text_bytes).store(batch, *self.writes)
+
+    def _texts(self, batch: Batch) -> tuple[pa.Array, Offsets | None]:
+        """Every sequence's text, and if rows are lists, where each row starts among them."""
+        name, documents = self.options.field_name, None
+        column = texts = batch[name]
+        if is_list(column.type):
+            texts, documents = unnest(column)
+        texts = texts.dictionary_decode() if pa.types.is_dictionary(texts.type) else texts
+        if texts.type not in (pa.large_string(), pa.string(), pa.string_view(), pa.null()):
+            raise RowError(
+                0, InputError(f"{name!r} must hold text or lists of text to be tokenized, not {column.type}.")
+            )
+        texts = texts.cast(pa.large_string())
+        texts = texts.fill_null("") if texts.null_count else texts
+        if documents is None or self.options.join_with is None:
+            return texts, documents
+        separator = pa.scalar(self.options.join_with, pa.large_string())
+        return pc.binary_join(pa.LargeListArray.from_arrays(documents, texts), separator), None
+
+    def describe(self) -> Mapping[str, Any]:
+        arguments = {"tokenizer": self.tokenizer.name, **vars(self.options)}
+        tokenizer = self.tokenizer
+        return {"pipe": "Tokenize", "arguments": arguments, "fingerprint": tokenizer.fingerprint, **tokenizer.versions}
+
+    def plain(self) -> Stage:
+        return _Encode(self.tokenizer, replace(self.options, engine="reference"), self.marks, self.num_proc)
