@@ -1,0 +1,133 @@
+"""Runs programs in alternation, compares their outputs, and prints the figures."""
+
+import hashlib
+import json
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from corpora import Corpora
+from measure import CaseError, Command, Memory, measure
+
+_CLOSE_SAMPLING, _SPARSE_SAMPLING = 0.05, 2.0
+_LEAST_SAMPLES = 4
+
+
+@dataclass
+class Program:
+    """A command, and once it has raced, its figures.
+
+    It runs in an empty folder, where it leaves its .bin and .idx files. To time only a part of itself, or to have
+    another output compared, it prints a last line of JSON with "seconds" or "digest".
+    """
+
+    name: str
+    command: Command
+    output: str | None = "tokens"  # Programs with the same label must give the same output.
+    weigh: bool = False  # Whether it gets a run for measuring memory.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    prepare: Callable[[Path], None] | None = None  # Called with the folder before each run, and not timed.
+
+    times: list[float] = field(default_factory=list, init=False)
+    memory: Memory = field(default=Memory(), init=False)
+    bin_bytes: int = field(default=0, init=False)
+    manifest: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    def row(self) -> str:
+        sampled = self.weigh or self.seconds > _LEAST_SAMPLES * _SPARSE_SAMPLING
+        memory = [f"{'' if self.weigh else '≥ '}{size:,.0f}" if sampled else "" for size in self.memory]
+        spread = f"{min(self.times):.2f} to {max(self.times):.2f}" if len(self.times) > 1 else ""
+        return f"| {self.name} | {self.seconds:.2f} | {spread} | {len(self.times)} | {' | '.join(memory)} |"
+
+
+@dataclass
+class Bench:
+    work: Path
+    corpora: Corpora
+    repeats: int
+    patience: float
+    misses: int = 0
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"DATABUNDLE_CACHE": str(self.work / "cache"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+    def race(self, *programs: Program) -> None:
+        digests: dict[tuple[str | None, str], dict[str, str]] = {}
+        spent = dict.fromkeys(map(id, programs), 0.0)
+        for program in programs:
+            if program.weigh:
+                self.run(program, _CLOSE_SAMPLING)
+        for _ in range(self.repeats):
+            for program in programs:
+                if spent[id(program)] < self.patience:
+                    wall, seconds, found = self.run(program, _SPARSE_SAMPLING)
+                    program.times.append(seconds)
+                    spent[id(program)] += wall
+                    if program.output and not found:
+                        raise CaseError(f"{program.name} gave no output.")
+                    for kind, digest in found.items() if program.output else ():
+                        digests.setdefault((program.output, kind), {})[digest] = program.name
+
+        print("\n| Program | Median (s) | Range (s) | Runs | Peak (MB) | Without mapped files (MB) |")
+        print("|---|--:|--:|--:|--:|--:|", *(program.row() for program in programs), "", sep="\n", flush=True)
+        for (_, kind), names in digests.items():
+            if len(names) > 1:
+                raise CaseError(f"the {kind} differs between runs of: {'; '.join(names.values())}.")
+        for label in dict.fromkeys(label for label, _ in digests):
+            if len(names_alike := [program.name for program in programs if program.output == label]) > 1:
+                print(f"- Equal output: {'; '.join(names_alike)}")
+
+    def run(self, program: Program, interval: float = _SPARSE_SAMPLING) -> tuple[float, float, dict[str, str]]:
+        """Run it once. Returns the wall time, the time that counts, and a digest of each kind of output."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="output-", dir=self.work))
+        try:
+            if program.prepare:
+                program.prepare(folder)
+            cost = measure(program.command, folder, {**self.environment, **program.environment}, interval)
+            program.memory = program.memory.peak(cost.memory)
+            program.bin_bytes = sum(path.stat().st_size for path in folder.glob("*.bin"))
+            for path in folder.glob("*.meta/manifest.json"):
+                program.manifest = json.loads(path.read_text())
+            digests = {kind: _digest(paths) for kind in (".bin", ".idx") if (paths := sorted(folder.glob("*" + kind)))}
+        finally:
+            shutil.rmtree(folder)
+        last_line = cost.printed.strip().rpartition("\n")[2]
+        reported = json.loads(last_line) if last_line.startswith("{") else {}
+        if reported.get("digest"):
+            digests["result"] = reported["digest"]
+        return cost.seconds, reported.get("seconds", cost.seconds), digests
+
+    def at_least(self, what: str, value: float, target: float, unit: str = "×") -> None:
+        self._judge(what, value, unit, f"at least {target:g}", value >= target)
+
+    def at_most(self, what: str, value: float, target: float, unit: str = "×") -> None:
+        self._judge(what, value, unit, f"at most {target:g}", value <= target)
+
+    def note(self, what: str, value: float, unit: str = "×") -> None:
+        print(f"- {what}: {_figure(value)}{unit}")
+
+    def _judge(self, what: str, value: float, unit: str, target: str, met: bool) -> None:
+        self.misses += not met
+        print(f"- {what}: **{_figure(value)}{unit}** (target {target}{unit}: {'met' if met else '**missed**'})")
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def _digest(paths: list[Path]) -> str:
+    digests = []
+    for path in paths:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return " ".join(digests)

@@ -1,0 +1,14 @@
+"""databundle's own reading and encoding, and a writer that only appends the ids to a file."""
+
+import sys
+
+import numpy as np
+
+from databundle.dataset import stream_of
+from databundle.loaders import load
+from databundle.pipes import AppendEOD, Tokenize
+
+bundle = (Tokenize("20B") | AppendEOD()).process(load(sys.argv[1]))
+with open("out.bin", "wb") as data:
+    for batch in stream_of(bundle["train"]).batches():
+        data.write(np.from_dlpack(batch["input_ids"].flatten()).astype("<u2", copy=False))
