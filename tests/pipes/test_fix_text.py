@@ -107,6 +107,17 @@ def test_fixes_that_depend_on_each_other(text, fixed):
     assert ftfy.fix_text(text) == fixed
 
 
+def test_a_line_break_does_not_span_documents():
+    assert quickly(["a\r", "\n’"]) == ["a\n", "\n'"]
+
+
+def test_a_tag_does_not_reach_the_next_document_across_pieces(monkeypatch):
+    monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "1")
+    for padding in range(12):
+        tagged = "<\n" + "&lt;\n" * 9 + "\n" * padding
+        assert quickly([tagged, "&lt;\n" * 9], DEFAULT._replace(max_decode_length=5)) == [tagged, "<\n" * 9]
+
+
 def test_every_character_that_any_unicode_version_may_normalize():
     everything = [chr(code) for code in range(0x20000) if unicodedata.category(chr(code)) != "Cs"]
     by_arrow = pc.utf8_normalize(pa.array([f"\u0345{character}\u0334" for character in everything]), "NFD")
@@ -143,7 +154,8 @@ def test_a_release_with_an_unknown_fix_gets_all_the_text(sent_to_ftfy):
 def test_the_screen_follows_ftfys_tables(monkeypatch):
     monkeypatch.setitem(chardata.LIGATURES, ord("æ"), "ae")
     monkeypatch.setattr(ftfy_screen, "rules_for", Rules)
-    assert quickly(["Cæsar"]) == ["Caesar"]
+    monkeypatch.setitem(chardata.LIGATURES, ord("ö"), "oe")
+    assert quickly(["Cæsar", "scho\u0308n"]) == ["Caesar", "schoen"]
 
 
 @pytest.mark.parametrize("pattern", [r"é\b", r"[\w]", r"(?<!a)b", r"a$", r"(?i)é", r"\d"])
