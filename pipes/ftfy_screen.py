@@ -193,10 +193,9 @@ def _mapped(rules: Rules, lines: ByteStrings) -> ByteStrings:
     distinct, which = np.unique(code_points, return_inverse=True)
     olds = list(map(chr, distinct.tolist()))
     ends = starts + np.diff(ByteStrings.from_texts(olds).bounds)[which]
-    # CR LF is one line break, unless the line ends between the two.
+    # CR LF is one line break. The LF is never of another line, as a line of only that has nothing to map.
     returns = np.flatnonzero(code_points == ord("\r"))
-    within_line = lines.bounds[np.searchsorted(lines.bounds, ends[returns])] > ends[returns]
-    ends[returns] += within_line & (lines.data.take(ends[returns], mode="clip") == ord("\n"))
+    ends[returns] += lines.data.take(ends[returns], mode="clip") == ord("\n")
     return lines.spliced(starts, ends, ByteStrings.from_texts(map(rules.mapped, olds)).take(which))
 
 
