@@ -1,1 +1,5 @@
-"""Loaders."""
+"""Read corpora where they are: `load` for every format, and fastNLP's loader classes."""
+
+from databundle.loaders.loading import load
+
+__all__ = ["load"]

@@ -1,0 +1,162 @@
+"""Arrow files and streams, and the way from any Arrow table to a batch."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from databundle.batch import BadRecord, Batch, Source
+from databundle.errors import InputError
+from databundle.loaders.options import Options, check_record_size
+from databundle.loaders.pieces import Entry, Format, Piece
+from databundle.loaders.rows import (
+    TEXT,
+    TEXTS,
+    Refused,
+    as_text,
+    concatenate,
+    find_column,
+    is_valid_text,
+    missing,
+    placed,
+)
+from databundle.settings import batch_bytes
+
+_FILE_MAGIC = b"ARROW1"
+
+
+def _cut(entry: Entry) -> Iterator[Piece]:
+    is_file = entry.stream.read(len(_FILE_MAGIC)) == _FILE_MAGIC
+    entry.stream.seek(0)
+    if entry.start:  # Its batches do not say where they lie, so the first range takes them all.
+        return
+    if is_file:
+        reader = pa.ipc.open_file(entry.stream)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        batches = reader = pa.ipc.open_stream(entry.stream)
+    paths, row = column_paths(reader.schema, entry), 1
+    for rows in batches:
+        yield from cut_table(rows, paths, entry, row)
+        row += rows.num_rows
+    if not is_file:  # Arrow takes the end of the file for the end of the stream.
+        entry.stream.seek(max(entry.stream.tell() - 4, 0))
+        if entry.stream.read(5) != bytes(4):
+            raise EOFError("the stream does not end with its end mark")
+
+
+def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
+    """For each field to read, the name of its column and of the struct fields that lead to it."""
+    options, paths = entry.options, {}
+    for key, name in [*zip(options.keys, options.keys, strict=True), *(() if options.all_columns else options.columns)]:
+        path, kind = _find(key, schema, entry)
+        if name in options.keys and _binary_type(kind) is None:
+            raise InputError(
+                f"{entry.source.place()}: the column {key!r} holds {kind}, not text or lists of texts. "
+                "Name one that does with --json-keys; a dotted key reaches into a struct."
+            )
+        paths[name] = path
+    taken = list(paths.values())
+    return paths | {name: [name] for name in schema.names if options.all_columns and [name] not in taken}
+
+
+def _find(key: str, schema: pa.Schema, entry: Entry) -> tuple[list[str], pa.DataType]:
+    for steps in (key.split("."), [key]):
+        path, kind = [], pa.struct(schema)
+        for step in steps:
+            names = [field.name for field in kind] if pa.types.is_struct(kind) else []
+            if len(found := find_column(step, names)) != 1:
+                break
+            path, kind = [*path, names[found[0]]], kind[found[0]].type
+        else:
+            return path, kind
+    names = [inner.name for field in schema for inner in field.flatten()]
+    raise InputError(f"{entry.source.place()}: {missing(key, names, 'column')}")
+
+
+def _binary_type(kind: pa.DataType) -> pa.DataType | None:
+    """The type that holds a text column's bytes unchecked; None if it is no text column."""
+    name = str(kind).removeprefix("large_").removeprefix("fixed_size_")
+    if pa.types.is_dictionary(kind):
+        return _binary_type(kind.value_type)
+    if name.startswith("list<"):
+        return pa.large_list(pa.large_binary()) if _binary_type(kind.value_type) == pa.large_binary() else None
+    return pa.large_binary() if name.startswith(("string", "binary", "null")) else None
+
+
+def cut_table(rows: pa.RecordBatch, paths: dict[str, list[str]], entry: Entry, first_row: int) -> Iterator[Piece]:
+    _check_offsets(rows.select(list({path[0] for path in paths.values()})))
+    columns = {name: reduce(_struct_field, path[1:], rows.column(path[0])) for name, path in paths.items()}
+    for key in entry.options.keys:
+        columns[key] = columns[key].cast(_binary_type(columns[key].type))
+    rows = pa.RecordBatch.from_pydict(columns)
+    rows.validate(full=True)
+    return _halves(rows, entry.source._replace(unit="row"), first_row)
+
+
+def _check_offsets(rows: pa.RecordBatch) -> None:
+    """A damaged file may have offsets that point anywhere. Invalid text is left for the check that names its row."""
+    try:
+        rows.validate(full=True)
+    except pa.ArrowInvalid as error:
+        if "UTF8" not in str(error):
+            raise
+
+
+def _struct_field(column: pa.Array, name: str) -> pa.Array:
+    return column.flatten()[column.type.get_field_index(name)]
+
+
+def _halves(rows: pa.RecordBatch, source: Source, first_row: int) -> Iterator[Piece]:
+    if len(rows) > 1 and rows.nbytes > batch_bytes() * 3 // 2:
+        half = len(rows) // 2
+        yield from _halves(rows[:half], source, first_row)
+        yield from _halves(rows[half:], source, first_row + half)
+    elif len(rows):
+        if len(rows) == 1:
+            check_record_size(rows.nbytes, source.place(first_row), "Make several rows of it.")
+        yield Piece(_parse, source, Batch(rows), rows.nbytes, first_row)  # A Batch pickles only its own slice.
+
+
+def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
+    return concatenate([_parse_piece(piece, options) for piece in pieces], options)
+
+
+def _parse_piece(piece: Piece, options: Options) -> Batch:
+    table: Batch = piece.data
+    columns = {
+        name: table[name] if name in table else pa.nulls(len(table)) for name in (*options.fields, *table.fields)
+    }
+    lines = np.arange(len(table)) + piece.first_line
+    bad: dict[int, BadRecord] = {}
+    for key in options.keys:
+        column = columns[key].view(TEXT if columns[key].type == pa.large_binary() else TEXTS)
+        if is_valid_text(column):
+            columns[key] = options.conventions.documents(column)
+            continue
+        documents: list[Any] = []
+        for row, value in enumerate(columns[key].to_pylist()):
+            try:
+                documents.append(as_text(_decoded(value, key), key, options))
+            except Refused as refusal:
+                documents.append(None)
+                bad.setdefault(row, BadRecord(piece.source, int(lines[row]), *refusal.args))
+        columns[key] = pa.array(documents, TEXTS if any(type(each) is list for each in documents) else TEXT)
+    if bad:
+        good = np.isin(np.arange(len(table)), list(bad), invert=True)
+        columns, lines = {name: column.filter(good) for name, column in columns.items()}, lines[good]
+    return placed(columns, [piece.source], 0, lines, (bad[row] for row in sorted(bad)))
+
+
+def _decoded(value: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return [_decoded(item, key) for item in value]
+    try:
+        return None if value is None else value.decode()
+    except UnicodeDecodeError as error:
+        raise Refused("invalid bytes", f"Byte {error.start + 1:,} of {key!r} is not valid UTF-8.") from None
+
+
+ARROW = Format("Arrow", _cut, seeks=True)

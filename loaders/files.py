@@ -1,0 +1,213 @@
+"""Input files, on this machine or anywhere that fsspec reaches: finding and opening them."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import io
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from databundle.addresses import is_remote, open_filesystem, redact
+from databundle.errors import DataBundleError, InputError, UnavailableError
+
+Reader = io.BufferedReader
+
+_REMOTE_BLOCK = 4 << 20
+_STALL_SECONDS = 120
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "Content-MD5", "Digest", "Last-Modified", "mtime")
+
+
+class File(NamedTuple):
+    address: str  # Absolute. It may hold credentials, so only `name` is shown or stored.
+    size: int  # 0 if a web server does not tell.
+    fingerprint: str | None
+
+    @property
+    def name(self) -> str:
+        return redact(self.address) if is_remote(self.address) else self.address
+
+
+def is_web(address: str) -> bool:
+    return address.startswith(("http://", "https://"))
+
+
+def base_name(address: str) -> str:
+    path = unquote(urlsplit(address).path) if is_web(address) else address
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def absolute(address: str) -> str:
+    return address if is_remote(address) else os.path.abspath(os.path.expanduser(address.removeprefix("file://")))
+
+
+def look_up(address: str) -> File | bool:
+    """The file at an absolute address; else True for a folder, and False for nothing."""
+    with _reaching(address):
+        try:
+            if not is_remote(address):
+                return os.path.isdir(address) or _local_file(address)
+            filesystem, path = open_filesystem(address)
+            info = filesystem.info(path, **_web_options(address))
+        except (FileNotFoundError, NotADirectoryError) as error:
+            # fsspec's HTTP client reports every failure as a missing file.
+            if is_web(address) and error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):
+                raise error.__cause__ from None
+            if address.startswith(("s3://", "s3a://")) and not filesystem.exists(bucket := path.partition("/")[0]):
+                raise ConnectionError(f"there is no bucket {bucket!r}, or no access to it") from None
+            return False
+        return info["type"] == "directory" or _remote_file(address, info)
+
+
+def list_folder(folder: str, *, recursive: bool) -> list[File]:
+    """Sorted by path. Things that are not files are listed with size -1, so that they can be reported."""
+    with _reaching(folder):
+        if not is_remote(folder):
+            return sorted(_walk(folder, recursive, ()), key=lambda file: file.address)
+        filesystem, path = open_filesystem(folder)
+        found = filesystem.find(path, maxdepth=None if recursive else 1, detail=True)
+        return [
+            _remote_file(folder.rstrip("/") + name.removeprefix(path.rstrip("/")), info)
+            for name, info in sorted(found.items())
+            if not name.endswith("/")  # A console's marker for a folder.
+        ]
+
+
+def match(pattern: str, *, recursive: bool) -> list[File]:
+    """The files that a glob names, and those in the folders that it names."""
+    found: list[File] = []
+    with _reaching(pattern):
+        if is_remote(pattern):
+            filesystem, path = open_filesystem(pattern)
+            for name, info in filesystem.glob(path, detail=True).items():
+                address = name if is_remote(name) else pattern.removesuffix(path.lstrip("/")) + name.lstrip("/")
+                if info["type"] == "directory":
+                    found += list_folder(address, recursive=recursive)
+                elif not name.endswith("/"):
+                    found.append(look_up(address) if is_web(address) else _remote_file(address, info))  # type: ignore[arg-type]
+        else:
+            for name in map(os.path.normpath, glob.iglob(pattern, recursive=True)):
+                found += _walk(name, recursive, ()) if os.path.isdir(name) else [_listed(name)]
+    return sorted(set(filter(None, found)), key=lambda file: file.address)
+
+
+def _walk(folder: str, recursive: bool, parents: tuple[str, ...]) -> Iterator[File]:
+    if (real := os.path.realpath(folder)) in parents:  # A link back to a folder above.
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if recursive and entry.is_dir() and not entry.name.startswith("."):
+                yield from _walk(entry.path, recursive, (*parents, real))
+            else:
+                yield _listed(entry.path)
+
+
+def _listed(path: str) -> File:
+    try:
+        return _local_file(path)
+    except (FileNotFoundError, InputError):
+        return File(path + "/" * os.path.isdir(path), -1, None)
+
+
+def _local_file(path: str) -> File:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{path} is not a regular file. Input is read more than once, so save it to a file first.")
+    return File(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _remote_file(address: str, info: Mapping[str, Any]) -> File:
+    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+    return File(address, info.get("size") or 0, version)
+
+
+def open_file(file: File, *, seeking: bool = False) -> Reader:
+    """Open a file to read. One on the web is a single download, unless `seeking` and its server takes ranges."""
+    with _reaching(file.address):
+        if is_remote(file.address):
+            opened = _open_remote(file, seeking)
+            stream, size = io.BufferedReader(_Remote(opened, file.address)), getattr(opened, "size", None)
+        else:
+            stream = open(file.address, "rb")  # noqa: SIM115
+            size = os.fstat(stream.fileno()).st_size
+    if size not in (None, file.size) and not is_web(file.address):
+        stream.close()
+        raise InputError(f"{file.name} has changed since it was loaded. Load it again when it is complete.")
+    return stream
+
+
+def _open_remote(file: File, seeking: bool) -> Any:
+    filesystem, path = open_filesystem(file.address)
+    web = _web_options(file.address)
+    if not web or (seeking and file.size > _REMOTE_BLOCK):
+        blocks = {"block_size": _REMOTE_BLOCK, "cache_type": "blockcache", "cache_options": {"maxblocks": 8}}
+        opened = filesystem.open(path, "rb", **blocks, **web)
+        if not web:
+            return opened
+        with contextlib.suppress(ValueError):  # How fsspec says that the server ignores ranges.
+            opened.seek(file.size - 1)
+            opened.read(1)
+            opened.seek(0)
+            return opened
+    return filesystem.open(path, "rb", block_size=0, **web)
+
+
+def _web_options(address: str) -> dict[str, Any]:
+    if not is_web(address):
+        return {}
+    import aiohttp
+
+    # The default would end any download after five minutes.
+    return {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=_STALL_SECONDS)}
+
+
+class _Remote(io.RawIOBase):
+    """Keeps a network's failures apart from a broken file's, and its credentials out of both."""
+
+    def __init__(self, opened: Any, address: str) -> None:
+        self._opened = opened
+        self._address = address
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return type(self._opened).__name__ != "HTTPStreamFile"
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._opened.seek(offset, whence))
+
+    def tell(self) -> int:
+        return int(self._opened.tell())
+
+    def readinto(self, buffer: Any) -> int:
+        with _reaching(self._address):
+            data = self._opened.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._opened.close()
+        super().close()
+
+
+@contextlib.contextmanager
+def _reaching(address: str) -> Iterator[None]:
+    try:
+        yield
+    except DataBundleError:
+        raise
+    except Exception as error:  # Each file system has its own family of errors.
+        if not is_remote(address):
+            if not isinstance(error, OSError | ValueError):
+                raise
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"Cannot read {getattr(error, 'filename', None) or address}: {cause}.") from None
+        cause = redact(str(error)) or type(error).__name__
+        if login := address.partition("://")[2].partition("/")[0].rpartition("@")[0]:
+            cause = cause.replace(login, "")
+        remedy = "Check the address, the network and the credentials."
+        raise UnavailableError(f"Cannot read {redact(address)}: {cause.rstrip('.')}. {remedy}") from None

@@ -1,0 +1,150 @@
+"""`load`: from paths to a bundle whose splits are read when they are needed."""
+
+import importlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from databundle.addresses import is_remote, redact
+from databundle.bundle import DataBundle
+from databundle.dataset import DataSet
+from databundle.errors import UsageError
+from databundle.loaders.conventions import Conventions, named_kind
+from databundle.loaders.discovery import Finder, Path, addresses, report
+from databundle.loaders.files import absolute
+from databundle.loaders.neox import NeoX
+from databundle.loaders.options import Options
+from databundle.loaders.partitions import Input, plan
+from databundle.partition import InputFile, Origin
+from databundle.stream import Stream
+
+Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
+
+DEFAULT_MAX_ERRORS = 1000
+ALL_COLUMNS = "*"
+_CONVENTIONS = {None: Conventions(), "neox": NeoX()}
+
+
+def load(
+    paths: Paths,
+    *,
+    format: str | None = None,
+    json_keys: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | Mapping[str, str] = (),
+    headers: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    split_docs: Literal["line", "paragraph"] | None = None,
+    doc_separator: str | None = None,
+    on_error: Literal["stop", "skip"] = "stop",
+    max_errors: int | None = None,
+    conventions: Literal["neox"] | None = None,
+    output_prefix: Path | None = None,
+) -> DataBundle:
+    """Find the input now, and read it in place whenever its rows are needed.
+
+    `paths` is a file, folder, glob, URL or `hf:NAME[:CONFIG]`, several of them, or a dict from split names to those.
+    `json_keys` names the text fields (`text`). `columns` adds fields of any type: names, a dict from keys to new
+    names, or "*" for all, which reads the input once to find them. `headers` names the columns of a CSV file that
+    has no header row. What a run writes at `output_prefix` is never taken for input.
+    """
+    if conventions not in _CONVENTIONS:
+        raise UsageError(f"conventions is 'neox' or None, not {conventions!r}.")
+    allowed_errors = _allowed_errors(on_error, max_errors)
+    given: Any
+    if isinstance(paths, Mapping):
+        if not paths or not all(isinstance(name, str) and name for name in paths):
+            raise UsageError("A dict of inputs needs at least one split, and a name for each.")
+        given = {name: addresses(value) for name, value in paths.items()}
+    else:
+        given = addresses(paths)
+    if (shards := _shards(given, format)) is not None:
+        return shards
+    if format is not None:
+        named_kind(format)
+
+    all_columns = columns == ALL_COLUMNS
+    renamed = dict(columns) if isinstance(columns, Mapping) else {key: key for key in _names(columns)}
+    keys = _names(json_keys) if json_keys is not None else () if all_columns else ("text",)
+    options = Options(
+        conventions=_CONVENTIONS[conventions],
+        format=format,
+        keys=keys,
+        columns=()
+        if all_columns
+        else tuple(pair for pair in renamed.items() if pair not in zip(keys, keys, strict=True)),
+        all_columns=all_columns,
+        headers=_names(headers) if headers else None,
+        delimiter=delimiter,
+        encoding=encoding,
+        split_docs=split_docs,
+        doc_separator=doc_separator,
+    )
+    finder = Finder(options, None if output_prefix is None else absolute(str(output_prefix)))
+    if isinstance(given, dict):
+        splits = {name: finder.split(name, found) for name, found in given.items()}
+        shown: Any = {name: list(map(_shown, found)) for name, found in given.items()}
+    else:
+        splits, shown = finder.splits(given), list(map(_shown, given))
+    report(splits)
+
+    chosen = {
+        "format": format,
+        "columns": ALL_COLUMNS if all_columns else dict(options.columns),
+        "headers": list(options.headers or ()),
+        "delimiter": delimiter,
+        "encoding": None if options.is_utf8 else encoding,
+        "split_docs": split_docs,
+        "doc_separator": doc_separator,
+        "conventions": conventions,
+    }
+    arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
+    origin = Origin(arguments=arguments, max_errors=allowed_errors)
+    return DataBundle(datasets={name: DataSet(_stream(inputs, options, origin)) for name, inputs in splits.items()})
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _shown(address: str) -> str:
+    return redact(address) if is_remote(address) else address
+
+
+def _allowed_errors(on_error: str, max_errors: int | None) -> int:
+    if on_error not in ("stop", "skip"):
+        raise UsageError(f"--on-error is stop or skip, not {on_error!r}.")
+    if max_errors is None:
+        return DEFAULT_MAX_ERRORS if on_error == "skip" else 0
+    if max_errors < 0:
+        raise UsageError(f"--max-errors is 0 or more, not {max_errors}.")
+    if max_errors and on_error == "stop":
+        raise UsageError("--max-errors needs --on-error skip.")
+    return max_errors
+
+
+def _shards(given: list[str] | dict[str, list[str]], format: str | None) -> DataBundle | None:
+    """The bundle of a Megatron prefix, .bin or .idx; None for any other input."""
+    if isinstance(given, dict) or len(given) > 1:
+        if format == "megatron":
+            raise UsageError("Megatron shards are loaded from one prefix. Join several with `databundle merge`.")
+        return None
+    try:
+        shards = importlib.import_module("databundle.loaders.shards")
+    except ModuleNotFoundError:
+        return None
+    if format == "megatron" or (format is None and shards.is_shards(given[0])):
+        return shards.load_shards(given[0])
+    return None
+
+
+def _stream(inputs: Sequence[Input], options: Options, origin: Origin) -> Stream:
+    fields = options.fields
+    if options.all_columns:  # Any record may bring a new key, and all batches must have the same fields.
+        met = (chunk.read().fields for partition in plan(inputs) for chunk in partition.chunks())
+        fields = tuple(dict.fromkeys([*fields, *(name for names in met for name in names)]))
+        columns = tuple((name, name) for name in fields[len(options.keys) :])
+        settled = {old: replace(old, columns=columns) for old in {each.options for each in inputs}}
+        inputs = [each._replace(options=settled[each.options]) for each in inputs]
+    files = tuple(InputFile(each.file.name, each.file.size, each.file.fingerprint) for each in inputs)
+    return Stream(plan(inputs), fields, replace(origin, files=files))

@@ -1,0 +1,135 @@
+"""Shares files out among partitions, from their names and sizes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from databundle.addresses import is_remote
+from databundle.batch import Batch, Source
+from databundle.loaders.blocks import lines_before
+from databundle.loaders.files import File, is_web, open_file
+from databundle.loaders.json_array import JSON
+from databundle.loaders.jsonl import JSON_LINES
+from databundle.loaders.options import Options
+from databundle.loaders.pieces import Entry, Kind, Piece, Pieces, cut, grouped, read_ahead
+from databundle.loaders.rows import RowBuilder, concatenate
+from databundle.loaders.text import PLAIN_TEXT
+from databundle.partition import Chunk, Partition
+from databundle.settings import batch_bytes, core_count, partition_bytes
+
+_USUAL_EXPANSION = 4
+_DOWNLOADS = 8
+
+
+class Input(NamedTuple):
+    """A file and how to read it."""
+
+    file: File
+    kind: Kind
+    options: Options
+
+
+def plan(inputs: Sequence[Input]) -> tuple[Partition, ...]:
+    partitions: list[Partition] = []
+    size = partition_bytes()
+    for (options, ranged), run in groupby(inputs, lambda each: (each.options, _has_ranges(each, size))):
+        if not ranged:
+            groups = grouped(run, partial(_weight, batch_bytes()), size)
+            partitions += (_Files(tuple(group), options) for group in groups)
+            continue
+        for each in run:
+            partitions += (_Range(each, start, start + size) for start in range(0, each.file.size, size))
+    return tuple(partitions)
+
+
+def _has_ranges(each: Input, size: int) -> bool:
+    file, (format, compression, _), options = each
+    if file.size <= size or compression or is_web(file.address):  # Many web servers ignore ranges.
+        return False
+    has_lines = format in (JSON_LINES, JSON) or (format == PLAIN_TEXT and options.split_docs == "line")
+    return format.seeks or (has_lines and options.is_utf8)
+
+
+def _weight(batch: int, each: Input) -> int:
+    """The likely size once read, and no less than what opening the file is worth."""
+    packed = each.kind.compression or each.kind.format.seeks
+    least = batch >> (5 if is_remote(each.file.address) else 12)
+    return max(each.file.size * (_USUAL_EXPANSION if packed else 1), least, 1)
+
+
+def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
+    file, kind, options = each
+    source = Source(file.name)
+    done, end = start, file.size if stop is None else stop
+    with open_file(file, seeking=kind.format.seeks and not kind.compression) as stream:
+        for piece in cut(Entry(stream, source, kind, options, start, stop)):
+            piece.stored_bytes = max(min(stream.tell(), end) - done, 0)
+            done += piece.stored_bytes
+            yield piece
+            del piece
+    yield Piece(None, source, stored_bytes=end - done)
+
+
+@dataclass
+class _Chunk(Chunk):
+    pieces: Sequence[Piece]
+    options: Options
+    within: _Range | None = None
+    lines_read: int = 0
+
+    def __post_init__(self) -> None:
+        self.nbytes = sum(piece.nbytes for piece in self.pieces)
+        self.stored_bytes = sum(piece.stored_bytes for piece in self.pieces)
+
+    def read(self) -> Batch:
+        runs = groupby((piece for piece in self.pieces if piece.parser), lambda piece: piece.parser)
+        batches = [parser(list(run), self.options) for parser, run in runs if parser]
+        batch = concatenate(batches or [RowBuilder(self.options).batch()], self.options)
+        return replace(batch, lines_read=self.lines_read)
+
+    def lines_before(self) -> int:
+        if self.within is None or not self.within.continues:
+            return 0
+        with open_file(self.within.input.file) as stream:
+            return lines_before(stream, self.within.start)
+
+
+def _groups(pieces: Pieces) -> Iterator[list[Piece]]:
+    least = batch_bytes() >> 15  # Empty files must not pile up without end.
+    return grouped(pieces, lambda piece: max(piece.nbytes, least) if piece.parser else 0, batch_bytes())
+
+
+class _Files(Partition):
+    """Whole files."""
+
+    def __init__(self, inputs: tuple[Input, ...], options: Options) -> None:
+        self._inputs = inputs
+        self._options = options
+        self.stored_bytes = sum(each.file.size for each in inputs)
+
+    def chunks(self) -> Iterator[Chunk]:
+        threads = max(core_count(), _DOWNLOADS * is_remote(self._inputs[0].file.address))
+        pieces = read_ahead(self._inputs, partial(_weight, batch_bytes()), _pieces, threads)
+        return map(partial(_Chunk, options=self._options), _groups(pieces))
+
+
+class _Range(Partition):
+    """The lines, row groups or members that begin in a range of a file's bytes."""
+
+    def __init__(self, each: Input, start: int, stop: int) -> None:
+        self.input = each
+        self.start = start
+        self._stop = stop if stop < each.file.size else None
+        self.stored_bytes = min(stop, each.file.size) - start
+        self.continues = start > 0 and not each.kind.format.seeks
+
+    def chunks(self) -> Iterator[Chunk]:
+        lines = 0
+        for pieces in _groups(_pieces(self.input, self.start, self._stop)):
+            lines += sum(piece.line_count for piece in pieces)
+            yield _Chunk(pieces, self.input.options, self, lines)
+            del pieces
