@@ -13,7 +13,7 @@ _HOMES = {
     "write_megatron": "shards.writer",
     "IndexedDataset": "shards.indexed",
     "DataBundleError": "errors",
-    "verify": "shards.verify",
+    "verify": "shards.verification",
     "inspect_shards": "shards.inspection",
     "merge": "shards.merging",
     "blend": "shards.blending",

@@ -76,7 +76,8 @@ class Tokens:
 
     @classmethod
     def read(cls, batch: Batch, field: str) -> Tokens:
-        column, levels = batch[field], []
+        column = batch[field]
+        levels: list[Offsets] = []
         while is_list(column.type) and len(levels) < 2:
             column, offsets = unnest(column)
             levels.append(offsets)

@@ -32,6 +32,7 @@ class Partition(ABC):
     stored_bytes: int
     continues: bool = False  # Whether its lines follow on from those of the partition before it.
     row_count: int | None = None  # Only where it is known without reading.
+    slow_to_start: bool = False  # Whether its first chunk takes as long as all of them.
 
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from databundle.arrangement import DOCUMENT_LENGTHS, Arrangement
-from databundle.batch import Batch
+from databundle.batch import BadRecord, Batch
 from databundle.errors import RecordError
 from databundle.execution.local import ordered_map
 from databundle.ids import Marks
@@ -56,6 +56,13 @@ class Stream:
         voided = {name: Marks(key=old.key) for name, old in stream.marks.items() if name in stage.writes}
         return replace(stream, stages=(*stream.stages, stage), marks={**stream.marks, **voided, **(marks or {})})
 
+    def arranged(self, **step: Any) -> Stream:
+        """Add a split, a shuffle or a packing. One that breaks the order of the plan works on the result so far."""
+        steps = ["side", "shuffle_seed", "packing"]
+        later = steps[steps.index(next(iter(step))) :]
+        stream = self.settled() if any(getattr(self.arrangement, name) is not None for name in later) else self
+        return replace(stream, arrangement=replace(stream.arrangement, **step))
+
     def settled(self) -> Stream:
         """The same rows, with the arrangement made part of the input so that more steps can follow it."""
         from databundle.shards.rearranged import RearrangedPartition
@@ -91,13 +98,18 @@ class Stream:
         return list(names)
 
     def _first_fields(self, stages: Sequence[Stage]) -> list[str]:
-        first = replace(self, stages=tuple(stages)).peek()
+        first = replace(self, stages=tuple(stages), arrangement=Arrangement())._first_batch()
         return first.fields if first is not None else []
 
     def peek(self) -> Batch | None:
-        """The first batch that has rows, before any arrangement."""
-        with contextlib.closing(self.unarranged(workers=1)) as batches:
-            return next((batch for batch in batches if len(batch)), None)
+        """The first batch that has rows; None if there is none, or if it takes the whole input to know it."""
+        reordered = self.arrangement.shuffle_seed is not None or self.arrangement.packing
+        if reordered or any(partition.slow_to_start for partition in self.partitions[:1]):
+            return None
+        return self._first_batch()
+
+    def _first_batch(self) -> Batch | None:
+        return next((batch for batch in self.batches(workers=1) if len(batch)), None)
 
     def known_length(self) -> int | None:
         """The number of rows, if it is known without reading."""
@@ -144,8 +156,7 @@ class Stream:
                 batch, lines_read = done.batch.renumbered(lines_before), done.batch.lines_read
                 skipped += len(batch.bad)
                 if batch.bad and skipped > self.origin.max_errors:
-                    last = batch.bad[self.origin.max_errors - skipped]
-                    raise too_many_errors(self.origin.max_errors, f"{last.source.place(last.line)}: {last.detail}")
+                    raise too_many_errors(self.origin.max_errors, batch.bad[self.origin.max_errors - skipped])
                 if progress is not None:
                     progress.update(done.stored_bytes)
                 yield batch
@@ -169,8 +180,9 @@ class Stream:
             yield number, None
 
 
-def too_many_errors(limit: int, example: str) -> RecordError:
-    return RecordError(f"{example} That makes more than {limit:,} bad records. Mend the input, or raise --max-errors.")
+def too_many_errors(limit: int, last: BadRecord) -> RecordError:
+    remedy = "Mend the input, or raise --max-errors."
+    return RecordError(f"{last.source.place(last.line)}: {last.detail} That is over {limit:,} bad records. {remedy}")
 
 
 def _numbered(number: int, chunk: Chunk) -> tuple[int, Chunk]:

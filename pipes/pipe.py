@@ -53,9 +53,13 @@ def change_streams(bundle: DataBundle, field: str | None, change: Callable[[Stre
     datasets = {id(dataset): dataset for dataset in bundle.datasets.values()}.values()
     fields = [(dataset, stream_of(dataset).fields()) for dataset in datasets]
     chosen = [dataset for dataset, names in fields if field is None or field in names]
-    if not chosen:
-        known = sorted({name for _, names in fields for name in names})
-        raise UsageError(f"No split has the field {field!r}. The fields are {known}.")
+    if field is not None:
+        require_field(field, sorted({name for _, names in fields for name in names}))
     for dataset, stream in [(dataset, change(stream_of(dataset))) for dataset in chosen]:
         set_stream(dataset, stream)
     return bundle
+
+
+def require_field(field: str, known: list[str]) -> None:
+    if field not in known:
+        raise UsageError(f"No split has the field {field!r}. The fields are {known}.")

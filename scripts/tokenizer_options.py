@@ -54,13 +54,10 @@ def token_pipes(
 
     `tokenize_options` override the flags. Among them, `always_append_eod` is AppendEOD's `always`.
     """
-    from databundle.pipes.append_eod import AppendEOD
-    from databundle.pipes.pad import Pad
     from databundle.pipes.tokenize import Tokenize
-    from databundle.pipes.truncate import Truncate
 
-    _refuse_contradictions(args)
     always = tokenize_options.pop("always_append_eod", False)
+    shaping = shaping_pipes(args, new_field_name, append_eod=not args.no_append_eod, always=always)
     options = {
         "engine": args.engine,
         "add_bos": args.add_bos,
@@ -68,19 +65,27 @@ def token_pipes(
         "special_strings": args.special_strings or "match",
     }
     pipe: Pipe = Tokenize(tokenizer, field_name=field_name, new_field_name=new_field_name, **options | tokenize_options)
-    if not args.no_append_eod:
-        pipe |= AppendEOD(args.eod_token, field_name=new_field_name, always=always)
-    if args.max_length is not None:
-        pipe |= Truncate(args.max_length, args.truncate or "head", field_name=new_field_name)
-    if _pads(args):
-        pipe |= Pad(
-            None if args.pad is True else args.pad,
-            multiple_of=args.pad_to_multiple_of,
-            side=args.pad_side or "right",
-            pad_token=args.pad_token,
-            field_name=new_field_name,
-        )
+    for following in shaping:
+        pipe |= following
     return pipe
+
+
+def shaping_pipes(args: argparse.Namespace, field_name: str, *, append_eod: bool, always: bool = False) -> list[Pipe]:
+    """The pipes that act on ids."""
+    from databundle.pipes import AppendEOD, Pad, Truncate
+
+    _refuse_contradictions(args)
+    pipes: list[Pipe] = [AppendEOD(args.eod_token, field_name=field_name, always=always)] if append_eod else []
+    if args.max_length is not None:
+        pipes.append(Truncate(args.max_length, args.truncate or "head", field_name=field_name))
+    if _pads(args):
+        length, multiple, side = (
+            None if args.pad is True else args.pad,
+            args.pad_to_multiple_of,
+            args.pad_side or "right",
+        )
+        pipes.append(Pad(length, multiple_of=multiple, side=side, pad_token=args.pad_token, field_name=field_name))
+    return pipes
 
 
 def _pads(args: argparse.Namespace) -> bool:

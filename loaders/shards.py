@@ -1,0 +1,107 @@
+"""Existing Megatron shards as a bundle, with the field `input_ids`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from databundle.addresses import is_remote, redact
+from databundle.batch import Batch, Source
+from databundle.bundle import DataBundle
+from databundle.dataset import DataSet
+from databundle.errors import InputError
+from databundle.ids import Fate, Marks, Tokens, offsets_of
+from databundle.partition import Chunk, InputFile, Origin, Partition
+from databundle.settings import partition_bytes
+from databundle.shards import storage
+from databundle.shards.checks import check_index, document_batches
+from databundle.shards.indexed import IndexedDataset
+from databundle.shards.manifest import NO_PROMISES
+from databundle.shards.stored import StoredPair, StoredRun
+from databundle.stream import Stream
+
+FIELD = "input_ids"
+
+
+def is_shards(address: str) -> bool:
+    """A .bin or .idx with its partner, or a name that is no file or folder itself but begins those of shards."""
+    if address.endswith((".bin", ".idx")):
+        return storage.exists(address[:-4] + ".idx")
+    if address.startswith(("http:", "https:", "hf:")) or (not is_remote(address) and os.path.exists(address)):
+        return False
+    return any(storage.exists(address + ending) for ending in (".meta/manifest.json", ".idx", "_text_document.idx"))
+
+
+def load_shards(address: str) -> DataBundle:
+    run = StoredRun.open(address)
+    key = run.only_key()
+    arguments = {"paths": redact(storage.absolute(address)), "format": "megatron"}
+    bundle = DataBundle()
+    for split in dict.fromkeys(pair.split for pair in run.pairs):
+        pairs = [pair for pair in run.pairs if pair.split == split]
+        partitions = tuple(partition for pair in pairs for partition in _partitions(pair.dataset))
+        origin = Origin(tuple(map(_input_file, pairs)), arguments)
+        bundle.datasets[split] = DataSet(Stream(partitions, (FIELD,), origin, marks={FIELD: _marks(pairs[0])}))
+    if (vocabulary := run.vocabulary(key)) is not None:
+        bundle.set_vocab(vocabulary, FIELD)
+    return bundle
+
+
+def _input_file(pair: StoredPair) -> InputFile:
+    files = (pair.address + ".bin", pair.address + ".idx")
+    size = pair.dataset.num_tokens * pair.dataset.dtype.itemsize
+    if pair.record and storage.size(files[0]) != pair.record["bin"]["size"]:
+        raise InputError(f"{redact(files[0])} is not the file that its manifest describes. Run databundle verify.")
+    return InputFile(redact(files[0]), size, "+".join(str(storage.modified(file)) for file in files))
+
+
+def _marks(pair: StoredPair) -> Marks:
+    promises = pair.record["promises"] if pair.record else NO_PROMISES
+    if promises["packed_length"]:
+        return Marks(pair.key, pad=promises["pad_id"])
+    head, tail, eod = tuple(promises["head_ids"]), tuple(promises["tail_ids"]), promises["eod_id"]
+    appended = eod is not None and tail[-1:] != (eod,)
+    return Marks(pair.key, head, tail, eod, appended, promises["pad_id"], promises["pad_side"] or "right")
+
+
+def _partitions(dataset: IndexedDataset) -> Iterator[Partition]:
+    check_index(dataset)
+    nested = bool((np.diff(dataset.document_indices) > 1).any())
+    offsets = range(0, dataset.num_tokens, partition_bytes())
+    edges = sorted({0, *map(dataset.document_at, offsets), dataset.num_documents})
+    return (_Documents(dataset, first, stop, nested) for first, stop in pairwise(edges))
+
+
+@dataclass
+class _Documents(Partition, Chunk):
+    """A range of documents: a partition, or once cut small enough, one of its chunks."""
+
+    dataset: IndexedDataset
+    first: int
+    stop: int
+    nested: bool
+
+    def __post_init__(self) -> None:
+        self._start, self._end = self.dataset.document_starts([self.first, self.stop]).tolist()
+        self.stored_bytes = self.nbytes = (self._end - self._start) * self.dataset.dtype.itemsize
+        self.row_count = self.stop - self.first
+
+    def chunks(self) -> Iterator[Chunk]:
+        for first, edges in document_batches(self.dataset, self.first, self.stop):
+            yield _Documents(self.dataset, first, first + len(edges) - 1, self.nested)
+
+    def read(self) -> Batch:
+        dataset, numbers = self.dataset, np.arange(self.first, self.stop + 1)
+        sequences = dataset.document_indices[numbers]
+        offsets, documents = dataset.document_starts(numbers) - self._start, None
+        fates = np.where(np.diff(offsets), Fate.WRITE, Fate.HOLLOW).astype(np.int8)
+        if self.nested:
+            offsets = offsets_of(dataset.sequence_lengths[sequences[0] : sequences[-1]])
+            documents = sequences - sequences[0]
+        ids = np.array(dataset.tokens(self._start, self._end))
+        tokens = Tokens(ids, offsets, documents, fates, np.zeros(len(fates), np.int64))
+        batch = tokens.store(Batch(pa.RecordBatch.from_pydict({FIELD: pa.nulls(len(fates))})), FIELD)
+        return batch.with_places([Source(redact(dataset.path) + ".bin", unit="row")], 0, numbers[1:])

@@ -1,0 +1,1 @@
+"""Looking at corpora and finished runs: compression rates and the report."""

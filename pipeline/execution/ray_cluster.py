@@ -1,0 +1,150 @@
+"""Runs tasks on a Ray cluster, which schedules them and repeats those whose worker or node is lost."""
+
+import contextlib
+import logging
+import os
+import site
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from databundle.errors import UnavailableError, UsageError, WorkerDiedError, require
+from databundle.settings import batch_bytes, cache_folder, core_count
+
+Shared = TypeVar("Shared")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_RETRIES = 5
+_TASKS_AHEAD_PER_CORE = 2
+_CONNECT_SECONDS = 5
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+class Cluster:
+    def __init__(self, ray: Any, environment: Mapping[str, str] | None = None) -> None:
+        self._ray = ray
+        # Checkpoints count batches, so every worker must cut them alike.
+        self._environment = {"DATABUNDLE_BATCH_BYTES": str(batch_bytes()), **(environment or {})}
+        self._cores = [int(node["Resources"]["CPU"]) for node in self._nodes()] or [1]
+        self._call = ray.remote(max_retries=_RETRIES)(_call)
+
+    def _nodes(self) -> list[dict[str, Any]]:
+        return [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+    def cores_for(self, share: float) -> int:
+        """The cores for a task that is this share of all the work: few large tasks must not leave a node idle."""
+        return max(1, min(int(share * sum(self._cores)), *self._cores))
+
+    def on_every_node(self, function: Callable[[Task], Result], task: Task) -> list[tuple[str, Result]]:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        nodes = self._nodes()
+        calls = [
+            self._call.options(
+                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            )
+            for node in nodes
+        ]
+        pending = [call.remote(lambda _, item: function(item), self._environment, None, task) for call in calls]
+        return [(node["NodeManagerHostname"], self._result(ref)) for node, ref in zip(nodes, pending, strict=True)]
+
+    def run(
+        self, function: Callable[[Shared, Task], Result], shared: Shared, tasks: Iterable[tuple[Task, int]]
+    ) -> Iterator[Result]:
+        """The results in order, of tasks given with the cores that each needs. `shared` is sent once."""
+        ray, remaining, sent = self._ray, iter(tasks), self._ray.put(shared)
+        ordered: list[Any] = []
+        running: list[Any] = []
+        try:
+            while True:
+                room = _TASKS_AHEAD_PER_CORE * int(ray.cluster_resources().get("CPU", 1)) + 1 - len(running)
+                for task, cores in islice(remaining, max(room, 0)):
+                    running.append(self._call.options(num_cpus=cores).remote(function, self._environment, sent, task))
+                    ordered.append(running[-1])
+                if not ordered:
+                    return
+                running = ray.wait(running)[1]
+                unfinished = set(running)
+                while ordered and ordered[0] not in unfinished:
+                    yield self._result(ordered.pop(0))
+        finally:
+            # Nothing may go on writing after the run has ended.
+            for reference in running:
+                ray.cancel(reference, force=True)
+            if running:
+                ray.wait(running, num_returns=len(running), timeout=30)
+
+    def _result(self, reference: Any) -> Any:
+        errors = self._ray.exceptions
+        try:
+            result, error = self._ray.get(reference)
+        except errors.RayTaskError as failure:
+            raise UsageError(
+                f"A Ray worker could not load its task: {failure.cause}. Install the same databundle on every node."
+            ) from failure
+        except errors.RayError as failure:
+            raise WorkerDiedError(f"Ray gave up on a task: {failure} Run the same command to carry on.") from failure
+        if error:
+            raise error
+        return result
+
+
+def _call(
+    function: Callable[[Any, Any], Any], environment: Any, shared: Any, task: Any
+) -> tuple[Any, Exception | None]:
+    os.environ.update(environment)
+    try:
+        return function(shared, task), None
+    except Exception as error:  # As a value, it reaches the driver unwrapped, and is not tried again.
+        return None, error
+
+
+@contextlib.contextmanager
+def connect(address: str | None, workers: int | None) -> Iterator[Cluster]:
+    """Join a cluster, or with no address start a local one. A session that the caller has open is used as it is."""
+    if address is None:
+        # Read when Ray is imported. Without it, Ray swaps 127.0.0.1 for the machine's outward address.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    ray = require("ray", "ray")
+    if ray.is_initialized():
+        yield Cluster(ray)
+        return
+    try:
+        yield _start(ray, workers) if address is None else _join(ray, address)
+    finally:
+        ray.shutdown()
+
+
+def _start(ray: Any, workers: int | None) -> Cluster:
+    # Even with usage statistics off, Ray's head asks the clouds' metadata services where it runs, unless its home
+    # folder has a cluster description. So it gets a home with an empty one, and our tasks get the real one back.
+    home = cache_folder() / "ray-home"
+    home.mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    real = {"HOME": str(Path.home())}
+    user_packages = {"PYTHONUSERBASE": site.getuserbase()}
+    os.environ.update(user_packages, HOME=str(home), RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="")
+    try:
+        cores = workers or core_count()
+        ray.init("local", num_cpus=cores, include_dashboard=False, _node_ip_address="127.0.0.1", **_QUIET)
+    finally:
+        os.environ.update(real)
+    return Cluster(ray, real)
+
+
+def _join(ray: Any, address: str) -> Cluster:
+    try:
+        if address != "auto":  # Ray itself would keep trying for many minutes.
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 6379), _CONNECT_SECONDS).close()
+        ray.init(address, **_QUIET)
+    except (OSError, ValueError) as error:
+        raise UnavailableError(
+            f"Cannot reach a Ray cluster at {address}: {error}. "
+            "Start one with `ray start --head`, and pass the address that it prints to --ray-address."
+        ) from error
+    return Cluster(ray)

@@ -1,0 +1,89 @@
+"""Decides whether a run starts afresh, resumes, is refused, or has nothing to do."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import xxhash
+
+from databundle.addresses import is_remote, redact
+from databundle.errors import InputError
+from databundle.settings import batch_bytes
+from databundle.shards import storage
+from databundle.shards.commit import work_folder
+from databundle.shards.job import Job
+from databundle.shards.manifest import Manifest, Places, name_differences, read_manifest, to_json
+from databundle.shards.parts import Parts
+from databundle.terminal import log
+
+VERSION = 1
+
+
+def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | None:
+    """The manifest, if this very run has been done and its files are intact. A different run is an error."""
+    manifest = read_manifest(places)
+    if not (manifest and manifest["run"]["repeatable"] and job.run["repeatable"]):
+        return None
+    if manifest["run"] != job.run:
+        raise InputError(
+            f"{redact(places.prefix)} holds the output of a different run:{name_differences(manifest['run'], job.run)}\n"
+            "Pass --overwrite to replace it, or choose another --output-prefix."
+        )
+    for address, record in places.files(manifest).items():
+        # Checksums in a bucket would mean downloading everything; `verify` does that.
+        read_all = checksums and not is_remote(address)
+        if storage.size(address) != record["size"] or (read_all and storage.describe(address) != record):
+            log.warning("%s is missing or has changed, so the output is written again.", redact(address))
+            return None
+    return manifest
+
+
+class Checkpoints:
+    """The unfinished work of one run. Its folder is named by a hash of the run, so that no other can mix with it."""
+
+    def __init__(self, places: Places, job: Job) -> None:
+        self._places = places
+        self._repeatable = job.run["repeatable"]
+        self._description: dict[str, Any] = {
+            **job.run,
+            "checkpoint version": VERSION,
+            "DATABUNDLE_BATCH_BYTES": batch_bytes(),
+            "partitions": [len(each.stream.partitions) for each in job.passes],
+        }
+        self._name = xxhash.xxh3_64_hexdigest(json.dumps(self._description, sort_keys=True).encode())
+        self.folder = f"{work_folder(places)}/{self._name}"
+        self.marker = f"{self.folder}/run.json"
+        self.staging = f"{self.folder}/staged"
+        self.parts = [Parts(f"{self.folder}/{number}") for number in range(len(job.passes))]
+
+    def exist(self) -> bool:
+        return any(parts.survey()[0] for parts in self.parts)
+
+    def open(self, *, overwrite: bool, shared: bool) -> None:
+        """With `shared`, other members of a job array may be at work here, so this run's own parts always stay."""
+        for name in storage.names_in(work_folder(self._places)):
+            if name == self._name:
+                continue
+            other = f"{work_folder(self._places)}/{name}"
+            if not overwrite and (described := _with_checkpoints(other)) and described["repeatable"]:
+                raise InputError(
+                    f"{redact(self._places.meta)} holds the unfinished work of a different run:"
+                    f"{name_differences(described, self._description)}\n"
+                    "Restore that to carry on, or pass --overwrite to start afresh."
+                )
+            storage.remove_folder(other)
+        if not shared and (overwrite or not self._repeatable):
+            storage.remove_folder(self.folder)
+        if not storage.exists(self.marker):
+            storage.put(self.marker, to_json(self._description))
+
+    def discard(self) -> None:
+        storage.remove_folder(work_folder(self._places))
+
+
+def _with_checkpoints(folder: str) -> Mapping[str, Any] | None:
+    if not storage.exists(f"{folder}/run.json"):
+        return None
+    described: dict[str, Any] = json.loads(storage.read(f"{folder}/run.json"))
+    begun = any(Parts(f"{folder}/{number}").survey()[0] for number in range(len(described["readings"])))
+    return described if begun else None

@@ -1,0 +1,86 @@
+"""Puts finished output in place of what was there, so that no moment shows a pair that does not belong together.
+
+Everything is first complete under temporary names. A journal then lists the moves, and from that point on the
+replacement is carried through, by this run or the next. Each step can be repeated, and none needs an atomic rename.
+"""
+
+import contextlib
+import json
+import posixpath
+import uuid
+from collections.abc import Mapping, Sequence
+from itertools import chain
+
+from databundle.addresses import redact
+from databundle.errors import InputError
+from databundle.shards import storage
+from databundle.shards.assembly import Staged
+from databundle.shards.manifest import Manifest, Places, read_manifest, to_json
+from databundle.shards.trainer_settings import settings_of
+from databundle.terminal import log
+
+
+def work_folder(places: Places) -> str:
+    return f"{places.meta}/work"
+
+
+def journal_of(places: Places) -> str:
+    return f"{places.meta}/commit.json"
+
+
+def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars: Mapping[str, bytes]) -> None:
+    """`manifest` gains the records of the sidecars."""
+    staging = f"{work_folder(places)}/{uuid.uuid4().hex}"
+    moves = {staged.bin: places.pair(staged.pair["name"]) + ".bin" for staged in pairs}
+    moves |= {staged.idx: places.pair(staged.pair["name"]) + ".idx" for staged in pairs}
+    moves |= {staged.provenance: places.provenance(staged.pair["name"]) for staged in pairs}
+    # Trainer settings are for editing, so the manifest holds no checksum of them.
+    for name, data in {**sidecars, **settings_of(places, manifest)}.items():
+        record = storage.put(f"{staging}/{name}", data)
+        moves[f"{staging}/{name}"] = places.sidecar(name)
+        if name in sidecars:
+            manifest["sidecars"][name] = record
+    storage.put(f"{staging}/manifest", to_json(manifest))
+    moves[f"{staging}/manifest"] = places.manifest
+
+    targets = set(moves.values())
+    if any(storage.exists(target) for target in targets if target.endswith(".idx")):
+        log.warning(
+            "Replacing earlier output. Trainers do not notice new contents under an old name, so delete their index "
+            "caches: Megatron's cache/GPTDataset_indices folder, GPT-NeoX's *_indexmap_*.npy files."
+        )
+    folder = posixpath.dirname(places.prefix).rstrip("/") + "/"
+    journal = {
+        "version": 1,
+        "stale": [address.removeprefix(folder) for address in _earlier_files(places) if address not in targets],
+        "moves": [[source.removeprefix(folder), target.removeprefix(folder)] for source, target in moves.items()],
+    }
+    storage.put(journal_of(places), to_json(journal))
+    carry_through(places)
+
+
+def _earlier_files(places: Places) -> list[str]:
+    with contextlib.suppress(InputError):
+        if earlier := read_manifest(places):
+            return [*places.files(earlier), *map(places.sidecar, settings_of(places, earlier))]
+    return []
+
+
+def carry_through(places: Places) -> None:
+    """Finish the replacement that the journal describes, if there is one."""
+    if not storage.exists(journal_of(places)):
+        return
+    journal = json.loads(storage.read(journal_of(places)))
+    folder = posixpath.dirname(places.prefix)
+    stale = [posixpath.join(folder, name) for name in journal["stale"]]
+    moves = [(posixpath.join(folder, source), posixpath.join(folder, target)) for source, target in journal["moves"]]
+    if any(".." in name.split("/") or name.startswith("/") for name in chain(journal["stale"], *journal["moves"])):
+        raise InputError(f"{redact(journal_of(places))} names files outside its folder. Delete it and run again.")
+    moves = [(source, target) for source, target in moves if storage.exists(source)]
+    # Without its .idx a .bin is no pair, so every old .idx goes before any .bin is touched.
+    for address in [target for _, target in reversed(moves) if target.endswith((".idx", "/manifest.json"))] + stale:
+        storage.remove(address)
+    for source, target in moves:
+        storage.move(source, target)
+    storage.remove_folder(work_folder(places))
+    storage.remove(journal_of(places))

@@ -1,0 +1,94 @@
+"""inspect_shards: the figures of a run, or one document with the place that it came from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from databundle.addresses import redact
+from databundle.errors import UsageError
+from databundle.ids import Ids, offsets_of
+from databundle.shards.checks import check_index
+from databundle.shards.stored import Prefix, StoredPair, StoredRun
+from databundle.tokenizers import Tokenizer, TokenVocabulary
+from databundle.vocabulary import Vocabulary
+
+_PERCENTILES = {"min": 0, "p1": 1, "p25": 25, "p50": 50, "p75": 75, "p99": 99, "max": 100}
+
+
+def inspect_shards(
+    prefix: Prefix,
+    *,
+    document: int | None = None,
+    token_offset: int | None = None,
+    tokenizer: str | Tokenizer | None = None,
+) -> dict[str, Any]:
+    """Counts and length percentiles, or one document, as JSON values.
+
+    Documents and tokens are numbered from 0, through all the pairs that `prefix` names, in order.
+    """
+    if document is not None and token_offset is not None:
+        raise UsageError("Give --doc or --token-offset, not both.")
+    run = StoredRun.open(prefix)
+    for pair in run.pairs:
+        check_index(pair.dataset)
+    if document is not None:
+        pair, number = _find(run, [pair.dataset.num_documents for pair in run.pairs], document, "document")
+        return _describe_document(run, pair, number, None, tokenizer)
+    if token_offset is not None:
+        pair, offset = _find(run, [pair.dataset.num_tokens for pair in run.pairs], token_offset, "token")
+        return _describe_document(run, pair, pair.dataset.document_at(offset), offset, tokenizer)
+    return {
+        **_figures(run.pairs),
+        "tokenizer": described["tokenizer"] if (described := run.described(run.pairs[0].key)) else None,
+        "pairs": [{"path": redact(p.address), "split": p.split, "key": p.key, **_figures([p])} for p in run.pairs],
+    }
+
+
+def _figures(pairs: Sequence[StoredPair]) -> dict[str, Any]:
+    datasets = [pair.dataset for pair in pairs]
+    lengths = np.concatenate([np.diff(each.document_starts(np.arange(each.num_documents + 1))) for each in datasets])
+    percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="inverted_cdf")
+    return {
+        "documents": len(lengths),
+        "sequences": sum(map(len, datasets)),
+        "tokens": sum(each.num_tokens for each in datasets),
+        "dtype": ", ".join(dict.fromkeys(each.dtype.name for each in datasets)),
+        "document_lengths": dict(zip(_PERCENTILES, map(int, percentiles), strict=True)),
+    }
+
+
+def _find(run: StoredRun, sizes: Sequence[int], number: int, what: str) -> tuple[StoredPair, int]:
+    run.only_key()
+    edges = offsets_of(sizes)
+    if not 0 <= number < edges[-1]:
+        raise UsageError(f"There is no {what} {number}: they are numbered from 0 to {edges[-1] - 1}.")
+    place = int(np.searchsorted(edges, number, side="right")) - 1
+    return run.pairs[place], number - int(edges[place])
+
+
+def _describe_document(
+    run: StoredRun, pair: StoredPair, number: int, token_offset: int | None, tokenizer: str | Tokenizer | None
+) -> dict[str, Any]:
+    ids, start = pair.dataset.document(number), int(pair.dataset.document_starts([number])[0])
+    rows = [row for batch in pair.provenance(number) for row in batch.to_pylist()]
+    shown = ("file", "member", "unit", "line", "offset", "tokens")
+    places = offsets_of([row["tokens"] for row in rows]).tolist()
+    vocabulary = run.vocabulary(pair.key, tokenizer)
+    return {
+        "path": redact(pair.address),
+        "document": number,
+        "token_offset": start,
+        "position": None if token_offset is None else token_offset - start,
+        "sources": [{"position": at, **{n: row[n] for n in shown}} for row, at in zip(rows, places, strict=False)],
+        "ids": ids.tolist(),
+        "text": None if vocabulary is None else decode(vocabulary, ids),
+    }
+
+
+def decode(vocabulary: Vocabulary, ids: Ids) -> str:
+    if len(ids) and not 0 <= ids.min() <= int(ids.max()) < len(vocabulary):
+        raise UsageError(f"These ids do not fit a vocabulary of {len(vocabulary):,}. Pass the right --tokenizer.")
+    if isinstance(vocabulary, TokenVocabulary):
+        return vocabulary.tokenizer.decode(ids.tolist())
+    return " ".join(str(vocabulary.to_word(index)) for index in ids.tolist())

@@ -1,0 +1,218 @@
+"""What a finished run says about itself, and where its files are. docs/formats.md explains each entry."""
+
+import json
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+from typing import Any, NamedTuple, TypedDict
+
+from databundle.addresses import is_remote, redact
+from databundle.errors import InputError, UsageError
+from databundle.shards import storage
+from databundle.shards.storage import FileRecord
+
+FORMAT = "databundle-manifest"
+VERSION = 1
+
+_LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
+_DIFFERENCES_SHOWN = 5
+
+
+class Key(TypedDict):
+    """One field of ids, and the vocabulary behind it."""
+
+    field: str
+    dtype: str
+    tokenizer: str | None
+    fingerprint: str | None
+    vocabulary_file: str | None
+    vocab_size: int | None
+    padded_vocab_size: int | None
+    special_ids: dict[str, int | None]
+
+
+class Reading(TypedDict):
+    """One pass over some input, which feeds one split or several."""
+
+    splits: dict[str, dict[str, Any]]  # Each with its arrangement.
+    inputs: dict[str, dict[str, Any]]
+    load: dict[str, Any] | None
+    pipes: list[dict[str, Any]]
+
+
+class Run(TypedDict):
+    """All that decides the output. Two runs with equal descriptions and `repeatable` write the same bytes."""
+
+    repeatable: bool
+    run_id: str | None
+    keys: dict[str, Key]
+    readings: list[Reading]
+
+
+class KeyCounts(TypedDict):
+    """records_read = written + the sum of dropped."""
+
+    records_read: int
+    written: int
+    dropped: dict[str, int]
+    other: dict[str, int]
+
+
+class Promises(TypedDict):
+    """What holds for every document of a pair."""
+
+    head_ids: list[int]  # The template's special ids, around every sequence.
+    tail_ids: list[int]
+    eod_id: int | None
+    pad_id: int | None
+    pad_side: str | None
+    packed_length: int | None
+
+
+NO_PROMISES = Promises(head_ids=[], tail_ids=[], eod_id=None, pad_id=None, pad_side=None, packed_length=None)
+
+
+class Pair(TypedDict):
+    name: str
+    split: str
+    key: str
+    documents: int
+    sequences: int
+    tokens: int
+    padding: int  # The tokens that packing added.
+    text_bytes: int
+    promises: Promises
+    bin: FileRecord
+    idx: FileRecord
+    provenance: FileRecord
+
+
+class Manifest(TypedDict):
+    format: str
+    version: int
+    command: list[str] | None
+    libraries: dict[str, str]
+    run: Run
+    counts: dict[str, KeyCounts]
+    pairs: list[Pair]
+    sidecars: dict[str, FileRecord]  # By their names in the .meta folder.
+
+
+class Places(NamedTuple):
+    """Where the files of a prefix are."""
+
+    prefix: str
+
+    @property
+    def meta(self) -> str:
+        return f"{self.prefix}.meta"
+
+    @property
+    def manifest(self) -> str:
+        return f"{self.meta}/manifest.json"
+
+    def pair(self, name: str) -> str:
+        # A manifest is data: a name in it never leads out of the folder.
+        return posixpath.join(posixpath.dirname(self.prefix), posixpath.basename(name))
+
+    def sidecar(self, name: str) -> str:
+        return f"{self.meta}/{posixpath.basename(name)}"
+
+    def provenance(self, pair_name: str) -> str:
+        return f"{self.meta}/provenance/{posixpath.basename(pair_name)}.parquet"
+
+    def pair_name(self, key: str, split: str | None = None, shard: int | None = None) -> str:
+        """A key that ends in `_sentence` has Megatron's other ending already."""
+        level = None if key.endswith("_sentence") else "document"
+        parts = [posixpath.basename(self.prefix), split, None if shard is None else f"{shard:05d}", key, level]
+        return "_".join(filter(None, parts))
+
+    def files_of(self, pair: Pair) -> dict[str, FileRecord]:
+        address = self.pair(pair["name"])
+        provenance = self.provenance(pair["name"])
+        return {address + ".idx": pair["idx"], address + ".bin": pair["bin"], provenance: pair["provenance"]}
+
+    def files(self, manifest: Manifest) -> dict[str, FileRecord]:
+        files = {address: record for pair in manifest["pairs"] for address, record in self.files_of(pair).items()}
+        return files | {self.sidecar(name): record for name, record in manifest["sidecars"].items()}
+
+
+def output_places(prefix: str | os.PathLike[str]) -> Places:
+    text = os.fspath(prefix)
+    only_a_bucket = is_remote(text) and "/" not in text.partition("://")[2]
+    if only_a_bucket or text.rpartition("/")[2] in ("", ".", ".."):
+        example = redact(text.rstrip("/") or ".") + "/corpus"
+        raise UsageError(f"The output prefix must end in the start of a file name, such as {example}.")
+    return Places(storage.absolute(text))
+
+
+def new_manifest(run: Run, counts: dict[str, KeyCounts], pairs: list[Pair], command: Sequence[str] | None) -> Manifest:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "command": None if command is None else [redact(word) for word in command],
+        "libraries": {name: found.version for name, found in installed.items() if found},
+        "run": run,
+        "counts": counts,
+        "pairs": pairs,
+        "sidecars": {},
+    }
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def read_manifest(places: Places) -> Manifest | None:
+    if not storage.exists(places.manifest):
+        return None
+    name = redact(places.manifest)
+    try:
+        manifest: Manifest = json.loads(storage.read(places.manifest))
+        version = manifest["version"]
+        if manifest["format"] == FORMAT and version > VERSION:
+            raise InputError(f"{name} has version {version}, from a newer databundle. Upgrade to read it.")
+        complete = manifest["format"] == FORMAT and manifest.keys() >= Manifest.__required_keys__
+        if complete and all(pair.keys() >= Pair.__required_keys__ for pair in manifest["pairs"]):
+            return manifest
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{name} is damaged. Copy it again, or write the run again with --overwrite.")
+
+
+def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """How two descriptions of a run differ, for a message."""
+    found = list(dict.fromkeys(_differences(_by_subject(before), _by_subject(now), "")))
+    more = len(found) - _DIFFERENCES_SHOWN
+    return "".join(f"\n  {line}" for line in found[:_DIFFERENCES_SHOWN]) + f"\n  and {more} more" * (more > 0)
+
+
+def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
+    subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
+    for key, described in run["keys"].items():
+        subjects[f"tokenizer for {key}"] = {name: described[name] for name in ("tokenizer", "fingerprint", "dtype")}
+    for reading in run["readings"]:
+        subjects |= {f"input {name}": file for name, file in reading["inputs"].items()}
+        subjects |= {f"split {name}": arrangement for name, arrangement in reading["splits"].items()}
+        subjects["reading option"] = reading["load"]
+        for pipe in reading["pipes"]:
+            facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments")}
+            subjects[f"step {pipe['pipe']}"] = {**pipe.get("arguments", {}), **facts}
+        subjects["order of steps"] = [pipe["pipe"] for pipe in reading["pipes"]]
+    return subjects
+
+
+def _differences(before: Any, now: Any, subject: str) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for name in {**before, **now}:
+            inner = f"{subject}, {name}" if subject else name
+            if name in before and name in now:
+                yield from _differences(before[name], now[name], inner)
+            else:
+                yield f"{inner}: {'new' if name in now else 'gone'}"
+    elif before != now:
+        yield f"{subject}: was {json.dumps(before)}, is now {json.dumps(now)}"

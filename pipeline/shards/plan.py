@@ -1,0 +1,126 @@
+"""Split, shuffle, pack and shard as steps over blocks of spans, in bounded memory.
+
+No step's result depends on how its input is cut into blocks, and each block holds whole rows.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import numpy.typing as npt
+
+from databundle.arrangement import Arrangement, Packing
+from databundle.ids import offsets_of
+from databundle.shards import index_format
+from databundle.shards.packing import best_fitted, concatenated
+from databundle.shards.spans import SPAN, Opens, Spans, opens_sequence, row_starts
+from databundle.spill import map_file, scratch_file
+
+# Best-fit packing looks at this many documents at a time, so changing it changes the output.
+WINDOW = 1 << 18
+
+
+def arranged(blocks: Iterable[Spans], arrangement: Arrangement) -> Iterator[Spans]:
+    if arrangement.side is not None:
+        blocks = (block[block["side"] == arrangement.side] for block in blocks)
+    if arrangement.shuffle_seed is not None:
+        blocks = _shuffled(blocks, arrangement.shuffle_seed)
+    if arrangement.packing:
+        blocks = _packed(blocks, arrangement.packing)
+    return filter(len, blocks)
+
+
+def sharded(blocks: Iterable[Spans], limit: int) -> Iterator[tuple[int, Spans]]:
+    """Number each block with its shard. Only a document that is alone in its shard may exceed the limit."""
+    number = tokens = sequences = 0
+    for block in blocks:
+        edges = np.append(row_starts(block), len(block))
+        tokens_at, sequences_at = offsets_of(block["length"])[edges], offsets_of(opens_sequence(block))[edges]
+        first, count = 0, len(edges) - 1
+        while first < count:
+            fitting = min(
+                _last_at_most(tokens_at, tokens_at[first] + limit - tokens),
+                _last_at_most(sequences_at, sequences_at[first] + index_format.MAX_SEQUENCES - sequences),
+            )
+            stop = max(first, fitting)
+            if not tokens and tokens_at[stop] == tokens_at[first] and stop < count:
+                stop += 1
+            stop = _last_at_most(tokens_at, tokens_at[stop])  # Documents without tokens never begin a shard.
+            if stop > first:
+                yield number, block[edges[first] : edges[stop]]
+            tokens += int(tokens_at[stop] - tokens_at[first])
+            sequences += int(sequences_at[stop] - sequences_at[first])
+            if stop < count:
+                number, tokens, sequences = number + 1, 0, 0
+            first = stop
+
+
+def _last_at_most(values: npt.NDArray[np.int64], bound: int) -> int:
+    return int(np.searchsorted(values, bound, side="right")) - 1
+
+
+def _packed(blocks: Iterable[Spans], packing: Packing) -> Iterator[Spans]:
+    windows = _windows(map(_whole_documents, filter(len, blocks)))
+    if packing.method == "concat":
+        return concatenated(windows, packing.seq_length)
+    return (best_fitted(window, packing.seq_length) for window in windows)
+
+
+def _whole_documents(block: Spans) -> Spans:
+    """One span for each document with tokens; its sequences lie side by side in their file."""
+    starts = row_starts(block)
+    documents = block[starts]
+    documents["length"] = np.add.reduceat(block["length"], starts)
+    return documents[documents["length"] > 0]
+
+
+def _windows(blocks: Iterable[Spans]) -> Iterator[Spans]:
+    pending: list[Spans] = []
+    room = WINDOW
+    for block in blocks:
+        while len(block) >= room:
+            yield np.concatenate([*pending, block[:room]])
+            pending, block, room = [], block[room:], WINDOW
+        pending.append(block)
+        room -= len(block)
+    if room < WINDOW:
+        yield np.concatenate(pending)
+
+
+def _shuffled(blocks: Iterable[Spans], seed: int) -> Iterator[Spans]:
+    """Sort the rows by a random key: sorted runs go to a scratch file, and come back one range of keys at a time."""
+    sizes, rows_before = [], 0
+    with scratch_file() as file:
+        for window in _windows(blocks):
+            numbers = rows_before + np.cumsum(window["opens"] >= Opens.DOCUMENT)
+            keys = random_keys(numbers, seed)
+            order = np.argsort(keys, kind="stable")
+            file.write(keys[order].tobytes() + window[order].tobytes())
+            sizes.append(len(window))
+            rows_before = int(numbers[-1])
+        if not sizes:
+            return
+        mapped = map_file(file)
+    places = (offsets_of(sizes) * (8 + SPAN.itemsize)).tolist()
+    runs = [
+        (np.frombuffer(mapped, np.uint64, size, place), np.frombuffer(mapped, SPAN, size, place + 8 * size))
+        for size, place in zip(sizes, places, strict=False)
+    ]
+    taken = [0] * len(runs)
+    for bucket in range(1, len(runs) + 1):
+        highest = np.uint64((bucket << 64) // len(runs) - 1)
+        stops = [int(np.searchsorted(keys, highest, side="right")) for keys, _ in runs]
+        cuts = [(keys[a:b], spans[a:b]) for (keys, spans), a, b in zip(runs, taken, stops, strict=True)]
+        order = np.argsort(np.concatenate([keys for keys, _ in cuts]), kind="stable")
+        yield np.concatenate([spans for _, spans in cuts])[order]
+        taken = stops
+
+
+def random_keys(numbers: npt.NDArray[np.int64], seed: int) -> npt.NDArray[np.uint64]:
+    """SplitMix64. Distinct numbers get distinct keys, and unlike NumPy's generators it is the same in every release."""
+    return _mix(numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + _mix(np.array([seed % 2**64], np.uint64)))
+
+
+def _mix(state: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

@@ -1,0 +1,63 @@
+"""What a writer returns, and the few lines in which it describes itself."""
+
+import shlex
+from dataclasses import dataclass
+
+from databundle.addresses import redact
+from databundle.shards.manifest import Manifest, Places
+from databundle.shards.trainer_settings import megatron_blend, settings_names, weighted_by_tokens
+from databundle.terminal import printable
+
+BAD_RECORDS = "bad_records.jsonl"
+_PAIRS_ON_A_COMMAND_LINE = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Written:
+    """Finished output. Printing it gives the summary."""
+
+    prefix: str
+    manifest: Manifest
+    seconds: float | None  # None if the output was already there.
+
+    @property
+    def paths(self) -> list[str]:
+        """Each pair's path without its extension, as IndexedDataset and the trainers take it."""
+        return [Places(self.prefix).pair(pair["name"]) for pair in self.manifest["pairs"]]
+
+    def __repr__(self) -> str:
+        keys = list(self.manifest["run"]["keys"])
+        rows = [row for key in keys for row in [("Key", key)] * (len(keys) > 1) + self._rows(key)]
+        if BAD_RECORDS in self.manifest["sidecars"]:
+            rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
+        if self.seconds is not None:
+            rows.append(("Time", f"{self.seconds:.1f} s"))
+        rows += [("Train with", self._trainer_flag(key)) for key in keys]
+        return printable(redact("\n".join(f"{label:<15}{value}" for label, value in rows)))
+
+    def _rows(self, key: str) -> list[tuple[str, str]]:
+        pairs = [pair for pair in self.manifest["pairs"] if pair["key"] == key]
+        counts, described = self.manifest["counts"][key], self.manifest["run"]["keys"][key]
+        tokens, padding = sum(pair["tokens"] for pair in pairs), sum(pair["padding"] for pair in pairs)
+        vocabulary = ", ".join(filter(None, [described["tokenizer"], described["dtype"]]))
+        rows = [("Documents", f"{counts['written']:,}"), ("Tokens", f"{tokens:,} ({vocabulary})")]
+        if text_bytes := sum(pair["text_bytes"] for pair in pairs):
+            rows.append(("Bytes a token", f"{text_bytes / (tokens - padding):.2f}"))
+        if length := pairs[0]["promises"]["packed_length"]:
+            kept = f"{tokens - padding:,} tokens kept, {padding:,} padded ({padding / tokens:.2%})"
+            rows.append(("Packed", f"{tokens // length:,} rows of {length:,}: {kept}"))
+        for split in dict.fromkeys(pair["split"] for pair in pairs) if len(pairs) > 1 else ():
+            shards = [pair["tokens"] for pair in pairs if pair["split"] == split]
+            rows.append((f"  {split} ", f"{sum(shards):,} tokens in {len(shards):,} shard{'s' * (len(shards) > 1)}"))
+        dropped = ", ".join(f"{count:,} ({reason})" for reason, count in counts["dropped"].items())
+        rows.append(("Dropped", dropped or "nothing"))
+        others = [f"{count:,} {what}" for what, count in counts["other"].items()]
+        return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]
+
+    def _trainer_flag(self, key: str) -> str:
+        places = Places(self.prefix)
+        blends = weighted_by_tokens(places, self.manifest, key)
+        if blends["valid"] or blends["test"] or not 0 < len(blends["train"]) <= _PAIRS_ON_A_COMMAND_LINE:
+            name = settings_names(list(self.manifest["run"]["keys"]), key)[0]
+            return shlex.join(["--per-split-data-args-path", places.sidecar(name)])
+        return shlex.join(["--data-path", *megatron_blend(blends["train"])])

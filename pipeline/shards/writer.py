@@ -1,0 +1,174 @@
+"""write_megatron: one streaming pass from a bundle to .bin/.idx pairs, which can be resumed and shared out."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from databundle.addresses import redact
+from databundle.bundle import DataBundle
+from databundle.errors import DataBundleError, InputError, RecordError, UnavailableError, UsageError, WorkerDiedError
+from databundle.shards import storage
+from databundle.shards.assembly import Staged
+from databundle.shards.checkpoints import Checkpoints, finished_output
+from databundle.shards.commit import carry_through, commit, journal_of
+from databundle.shards.finish import count_key, list_bad_records, number_lines, plan_pairs
+from databundle.shards.job import Job
+from databundle.shards.lease import WHOLE_RUN, lease
+from databundle.shards.manifest import Manifest, Places, new_manifest, output_places
+from databundle.shards.runners import Runner, open_runner
+from databundle.shards.summary import BAD_RECORDS, Written
+from databundle.terminal import log, progress_bar
+
+SPECIAL_STRINGS = "special-token strings in the text"
+
+
+class _Share(NamedTuple):
+    """A job array's member, or with no rank its last step."""
+
+    rank: int | None
+    world_size: int | None
+
+
+def write_megatron(
+    bundle: DataBundle,
+    prefix: str | os.PathLike[str],
+    *,
+    fields: str | Sequence[str] | Mapping[str, str] | None = None,
+    num_proc: int | None = None,
+    overwrite: bool = False,
+    run_id: str | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    show_progress_bar: bool = True,
+    command: Sequence[str] | None = None,
+) -> Written | None:
+    """Write `<prefix>[_<split>][_<shard>]_<key>_document.bin` and `.idx`, and the folder `<prefix>.meta`.
+
+    `fields` defaults to the tokenized ones; a mapping gives the key for each. The same call resumes an interrupted
+    run and leaves finished output alone, while a changed one needs `overwrite`. A bundle with a user's function or
+    data in memory is always written afresh, unless `run_id` vouches that it is the same as last time.
+
+    With `rank` and `world_size`, one share is done and None is returned; `world_size` alone then finishes the output.
+    `command` is recorded in the manifest.
+    """
+    started, share = time.perf_counter(), _Share(rank, world_size)
+    _check_options(executor, ray_address, share, num_proc)
+    places = output_places(prefix)
+    job = Job.of(bundle, fields, run_id)
+    if world_size and not job.run["repeatable"]:
+        raise UsageError("The members of a job array cannot tell that they do the same work. Pass run_id=.")
+    checkpoints = Checkpoints(places, job)
+    with lease(places.meta, WHOLE_RUN if rank is None else f"rank{rank}") as check_lease:
+        if rank is None:
+            carry_through(places)
+        elif storage.exists(journal_of(places)):
+            raise InputError(f"{redact(places.prefix)} is being put in place. Run the --finish step again first.")
+        # Work in hand shows that replacing the output has been asked for already.
+        if not (overwrite or checkpoints.exist()) and (done := finished_output(places, job, checksums=rank is None)):
+            log.info("%s is finished and intact: nothing to do. --overwrite writes it again.", redact(places.prefix))
+            return None if rank is not None else Written(places.prefix, done, None)
+        checkpoints.open(overwrite=overwrite, shared=world_size is not None)
+        with _cleaning_up(checkpoints, job, share), open_runner(executor, ray_address, num_proc, rank) as runner:
+            runner.check_access(checkpoints.marker, (f.name for each in job.passes for f in each.stream.origin.files))
+            _write_parts(job, checkpoints, runner, share, show_progress_bar)
+            if rank is not None:
+                return None
+            manifest, staged, sidecars = _assemble(job, checkpoints, runner, places, command, show_progress_bar)
+        check_lease()
+        commit(places, manifest, staged, sidecars)
+    _warn_of_special_strings(manifest)
+    return Written(places.prefix, manifest, time.perf_counter() - started)
+
+
+def _check_options(executor: str, ray_address: str | None, share: _Share, num_proc: int | None) -> None:
+    if executor not in ("local", "ray"):
+        raise UsageError(f"The executor is 'local' or 'ray', not {executor!r}.")
+    if ray_address and executor != "ray":
+        raise UsageError("--ray-address needs --executor ray.")
+    if num_proc is not None and num_proc < 0:
+        raise UsageError(f"--workers cannot be {num_proc}. Leave it out to use every core.")
+    if share.world_size is None:
+        if share.rank is not None:
+            raise UsageError("--rank needs --world-size, the number of members in the job array.")
+    elif executor == "ray":
+        raise UsageError("Ray and a job array are two ways to share out the work. Drop --executor or --world-size.")
+    elif not 0 <= (share.rank or 0) < share.world_size:
+        raise UsageError(f"--rank counts from 0 and must be below --world-size, which is {share.world_size}.")
+
+
+@contextlib.contextmanager
+def _cleaning_up(checkpoints: Checkpoints, job: Job, share: _Share) -> Iterator[None]:
+    """After a failure, keep the checkpoints only if they are sound and another attempt could use them."""
+    try:
+        yield
+    except BaseException as error:
+        lasting = isinstance(error, DataBundleError) and not isinstance(
+            error, RecordError | UsageError | UnavailableError | WorkerDiedError
+        )
+        with contextlib.suppress(UnavailableError):
+            if share.rank is not None:
+                pass  # Other members are at work in the same folder.
+            elif not (job.run["repeatable"] and checkpoints.exist()) or (lasting and not share.world_size):
+                checkpoints.discard()
+            else:
+                storage.remove_folder(checkpoints.staging)
+                log.info("The work so far is kept: the same command carries on from its last checkpoint.")
+        raise
+
+
+def _write_parts(job: Job, checkpoints: Checkpoints, runner: Runner, share: _Share, show: bool) -> None:
+    turns = count()
+    for one_pass, parts in zip(job.passes, checkpoints.parts, strict=True):
+        partitions = one_pass.stream.partitions
+        owners = [next(turns) % (share.world_size or 1) for _ in partitions]
+        starts = parts.remaining(len(partitions))
+        if share.world_size and share.rank is None and starts:
+            missing = ", ".join(map(str, sorted({owners[number] for number in starts})))
+            raise InputError(f"These ranks have not finished their share: {missing}. Run them, then this step again.")
+        own = {number for number, owner in enumerate(owners) if share.rank in (None, owner)}
+        starts = {number: start for number, start in starts.items() if number in own}
+        earlier = parts.read(None if share.rank is None else own)
+        total, before = sum(partitions[n].stored_bytes for n in own), sum(part.stored_bytes for part in earlier)
+        if earlier and not share.world_size:
+            log.info("Resuming: %.0f%% of the input was done before.", 100 * before / max(total, 1))
+        if starts:
+            with progress_bar(total, "+".join(one_pass.splits), show=show, initial=before) as bar:
+                runner.write_parts(parts, one_pass.stream, len(job.run["keys"]), starts, earlier, bar.update)
+
+
+def _assemble(
+    job: Job, checkpoints: Checkpoints, runner: Runner, places: Places, command: Sequence[str] | None, show: bool
+) -> tuple[Manifest, list[Staged], dict[str, bytes]]:
+    parts = [store.read() for store in checkpoints.parts]
+    bad = [record for each, its in zip(job.passes, parts, strict=True) for record in number_lines(each, its)]
+    counts = {key: count_key(job, parts, described["field"]) for key, described in job.run["keys"].items()}
+    staged: list[Staged] = []
+    storage.remove_folder(checkpoints.staging)
+    with progress_bar(None, "assembling", unit=" tokens", show=show) as bar:
+        for one_pass, store, its_parts in zip(job.passes, checkpoints.parts, parts, strict=True):
+            plans = plan_pairs(job, one_pass, store, its_parts, places, checkpoints.staging)
+            sharded = all(stream.arrangement.shard_size for stream in one_pass.splits.values())
+            for each in runner.assemble(plans, sharded=sharded):
+                staged.append(each)
+                bar.update(each.pair["tokens"])
+    pairs = [each.pair for each in staged]
+    if len({pair["name"] for pair in pairs}) < len(pairs):
+        raise UsageError("Two splits and keys give the same file name. Rename one of them.")
+    sidecars = job.sidecars | ({BAD_RECORDS: list_bad_records(bad)} if bad else {})
+    return new_manifest(job.run, counts, pairs, command), staged, sidecars
+
+
+def _warn_of_special_strings(manifest: Manifest) -> None:
+    pipes = [pipe for reading in manifest["run"]["readings"] for pipe in reading["pipes"]]
+    found = sum(counts["other"].get(SPECIAL_STRINGS, 0) for counts in manifest["counts"].values())
+    if found and not any(pipe.get("arguments", {}).get("special_strings") == "text" for pipe in pipes):
+        log.warning(
+            "The text spells a special token %s time(s), and each became that token's id. "
+            "--special-strings text encodes them as ordinary text.",
+            f"{found:,}",
+        )

@@ -1,0 +1,21 @@
+"""Have the writer cut its output into several pairs."""
+
+from dataclasses import replace
+
+from databundle.bundle import DataBundle
+from databundle.pipes.pipe import Pipe, change_streams
+from databundle.quantities import parse_count
+
+
+class Shard(Pipe):
+    """Shards hold at most `size` tokens, such as "100M", and end between documents. A longer one gets its own."""
+
+    def __init__(self, size: int | str) -> None:
+        self._size = parse_count(size, "--shard-size")
+
+    def process(self, data_bundle: DataBundle) -> DataBundle:
+        return change_streams(
+            data_bundle,
+            None,
+            lambda stream: replace(stream, arrangement=replace(stream.arrangement, shard_size=self._size)),
+        )

@@ -1,0 +1,63 @@
+"""Show a run's counts and lengths, or decode one document and say where it came from.
+
+Documents and tokens are numbered from 0. PREFIX may be one pair, as a trainer's log names it.
+
+examples:
+  databundle inspect out/web
+  databundle inspect out/web --doc 17
+  databundle inspect out/web_train_00003_text_document --token-offset 52000000 --json
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from databundle.terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prefix", metavar="PREFIX", help="a run's --output-prefix, or one pair's path")
+    parser.add_argument("--doc", type=int, metavar="N", help="show this document")
+    parser.add_argument("--token-offset", type=int, metavar="K", help="show the document that holds this token")
+    parser.add_argument("--tokenizer", metavar="NAME", help="to decode shards that have no manifest")
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def run(args: argparse.Namespace) -> None:
+    from databundle import inspect_shards
+
+    found = inspect_shards(args.prefix, document=args.doc, token_offset=args.token_offset, tokenizer=args.tokenizer)
+    if args.json:
+        print(json.dumps(found))
+    else:
+        print(printable("\n".join(_figures(found) if "pairs" in found else _document(found))))
+
+
+def _figures(found: dict[str, Any]) -> Iterator[str]:
+    for name in ("documents", "sequences", "tokens"):
+        yield f"{name.capitalize():<11}{found[name]:,}"
+    yield f"{'Dtype':<11}{found['dtype']}"
+    yield f"{'Tokenizer':<11}{found['tokenizer'] or 'unknown'}"
+    yield f"{'Lengths':<11}" + ", ".join(f"{name} {length:,}" for name, length in found["document_lengths"].items())
+    for pair in found["pairs"]:
+        yield f"{'Pair':<11}{pair['path']}: {pair['documents']:,} documents, {pair['tokens']:,} tokens"
+
+
+def _document(found: dict[str, Any]) -> Iterator[str]:
+    from databundle.batch import Source
+
+    position = found["position"]
+    yield f"Document {found['document']} of {found['path']}"
+    yield f"{len(found['ids']):,} tokens from offset {found['token_offset']:,}" + (
+        "" if position is None else f"; the token asked for is its number {position:,}, id {found['ids'][position]}"
+    )
+    for span in found["sources"]:
+        first, last = span["position"], span["position"] + span["tokens"] - 1
+        place = Source(span["file"], span["member"], span["unit"]).place(span["line"])
+        mark = "  <- here" if position is not None and first <= position <= last else ""
+        yield f"Tokens {first:,} to {last:,} from {place}{mark}"
+    if not found["sources"]:
+        yield "Its source is not recorded."
+    yield ""
+    yield found["text"] if found["text"] is not None else f"{found['ids']}\n\nPass --tokenizer to see the text."

@@ -1,0 +1,155 @@
+"""Turn a corpus into Megatron .bin/.idx shards. The same command resumes an interrupted run.
+
+examples:
+  databundle preprocess --input enwik8.zip --tokenizer 20B
+  databundle preprocess --input 'data/*.jsonl.zst' --tokenizer gpt2 --output-prefix out/web --ftfy
+  databundle preprocess --input data/ --tokenizer 20B --split 98,1,1 --shuffle --shard-size 100M
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from databundle.errors import UsageError
+from databundle.scripts import compat
+from databundle.scripts.input_options import add_input_arguments, default_prefix, load_input
+from databundle.scripts.tokenizer_options import TOKENIZER_HELP, add_tokenizer_arguments, shaping_pipes, token_pipes
+
+if TYPE_CHECKING:
+    from databundle.bundle import DataBundle
+    from databundle.pipes import Pipe
+
+IDS = "input_ids"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --input PATH... --tokenizer NAME [--output-prefix PREFIX] [options]"
+    add = parser.add_argument_group("output").add_argument
+    add("--output-prefix", metavar="PREFIX", help="a path or URL (default: the input's name, in this folder)")
+    add("--overwrite", action="store_true", help="start afresh, and replace earlier output")
+    add("--workers", "--num-proc", type=int, metavar="N", help="cores to use (default: all)")
+    add_input_arguments(parser)
+    add_tokenizer_arguments(parser)
+
+    add = parser.add_argument_group("repairing text").add_argument
+    add("--ftfy", action="store_true", help="apply ftfy.fix_text first")
+    add("--ftfy-profile", choices=("default", "encoding"), help="encoding repairs mojibake only; implies --ftfy")
+
+    add = parser.add_argument_group("arranging for training, done in this order").add_argument
+    add("--split", metavar="SHARES", help="train,valid,test, such as 98,1,1, by a hash of the text")
+    add("--shuffle", action="store_true", help="shuffle documents across the whole corpus")
+    add("--seed", type=int, metavar="N", help="for --split and --shuffle (default: 0)")
+    add("--pack", choices=("concat", "best-fit"), help="make rows of exactly --seq-length tokens")
+    add("--seq-length", type=int, metavar="N")
+    add("--shard-size", metavar="TOKENS", help="write several pairs of at most this size, such as 100M")
+
+    add = parser.add_argument_group("many machines").add_argument
+    add("--executor", choices=("local", "ray"), default="local")
+    add("--ray-address", metavar="HOST:PORT", help="a cluster to join (default: start Ray here)")
+    add("--rank", type=int, metavar="R", help="do share R, from 0, of a job array")
+    add("--world-size", type=int, metavar="W", help="the number of shares")
+    add("--finish", action="store_true", help="check that all W shares are done, and finish the output")
+    compat.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from databundle import write_megatron
+
+    conventions = compat.translate(args)
+    _refuse_contradictions(args)
+    prefix = args.output_prefix or default_prefix(args)
+    bundle = load_input(args, output_prefix=prefix, **conventions.load_options)
+    fields: dict[str, str] | None = None
+    if _holds_ids(bundle, args):
+        pipes, hashed, ids = _pipes_for_ids(bundle, args), IDS, IDS
+    else:
+        keys = list(dict.fromkeys(args.json_keys))
+        names = {key: IDS if len(keys) == 1 and key != IDS else f"{key}_{IDS}" for key in keys}
+        pipes, hashed, ids = _pipes_for_text(args, conventions, names), keys[0], names[keys[0]]
+        fields = {key + conventions.key_suffix: name for key, name in names.items()}
+    for pipe in [*pipes, *_arranging_pipes(args, hashed, ids)]:
+        pipe.process(bundle)
+    options = {name: getattr(args, name) for name in ("overwrite", "executor", "ray_address", "rank", "world_size")}
+    command = ["databundle", *args.argv]
+    written = write_megatron(bundle, prefix, fields=fields, num_proc=args.workers, command=command, **options)
+    print(
+        written or f"Share {args.rank} is done. When all {args.world_size} are, run with --finish in place of --rank."
+    )
+
+
+def _refuse_contradictions(args: argparse.Namespace) -> None:
+    pads = args.pad is not None or args.pad_to_multiple_of is not None
+    contradictions = {
+        "Name the corpus with --input.": not args.input,
+        "--seed has no use without --split or --shuffle.": args.seed is not None and not (args.split or args.shuffle),
+        "--pack and --seq-length go together. To cut documents instead, use --max-length.": (
+            bool(args.pack) != (args.seq_length is not None)
+        ),
+        "--pack fills rows with documents and --pad with padding. Choose one.": args.pack and pads,
+        "--pack takes one key, as packed rows of several would not match.": args.pack and len(args.json_keys) > 1,
+        "--finish is a step of its own, after every --rank.": args.finish and args.rank is not None,
+        "--finish needs the job array's --world-size.": args.finish and args.world_size is None,
+        "--world-size needs --rank or --finish.": args.world_size is not None and args.rank is None and not args.finish,
+    }
+    for message, applies in contradictions.items():
+        if applies:
+            raise UsageError(message)
+
+
+def _holds_ids(bundle: DataBundle, args: argparse.Namespace) -> bool:
+    return not any(dataset.has_field(args.json_keys[0]) for dataset in bundle.datasets.values())
+
+
+def _pipes_for_text(args: argparse.Namespace, conventions: compat.Conventions, names: dict[str, str]) -> list[Pipe]:
+    from databundle import load_tokenizer
+    from databundle.pipes import FixText
+
+    if not (conventions.tokenizer or args.tokenizer):
+        raise UsageError(f"Name a tokenizer with --tokenizer: {TOKENIZER_HELP}.")
+    tokenizer = conventions.tokenizer or load_tokenizer(args.tokenizer)
+    pipes: list[Pipe] = []
+    for key, field in names.items():
+        if args.ftfy or args.ftfy_profile:
+            pipes.append(FixText(args.ftfy_profile or "default", field_name=key))
+        pipes += conventions.text_pipes(key)
+        pipes.append(token_pipes(args, tokenizer, key, field, **conventions.tokenize_options))
+    return pipes
+
+
+def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace) -> list[Pipe]:
+    """For existing shards. Nothing may be known of their EOD, so one is added only when asked for."""
+    from databundle import load_tokenizer
+    from databundle.tokenizers import TokenVocabulary
+
+    if args.ftfy or args.ftfy_profile or args.add_bos or args.no_special_tokens or args.special_strings:
+        raise UsageError("The input is shards, which are tokenized already. Drop the flags that act on text.")
+    if args.tokenizer:
+        given, stored = load_tokenizer(args.tokenizer), bundle.vocabs.get(IDS)
+        if stored is None:
+            bundle.set_vocab(TokenVocabulary(given), IDS)
+        elif not isinstance(stored, TokenVocabulary) or stored.tokenizer.fingerprint != given.fingerprint:
+            raise UsageError(f"These shards were not made with {args.tokenizer}. To change it, start from the text.")
+    return shaping_pipes(args, IDS, append_eod=args.append_eod or args.eod_token is not None)
+
+
+def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pipe]:
+    from databundle.pipes import Pack, Shard, Shuffle, Split
+
+    pipes: list[Pipe] = []
+    if args.split is not None:
+        pipes.append(Split(args.split, args.seed or 0, field_name=hashed))
+    if args.shuffle:
+        pipes.append(Shuffle(args.seed or 0))
+    if args.pack:
+        pipes.append(Pack(args.seq_length, args.pack, args.pad_token, field_name=ids))
+    if args.shard_size is not None:
+        pipes.append(Shard(args.shard_size))
+    return pipes
+
+
+if __name__ == "__main__":
+    from databundle.scripts.main import main
+
+    sys.exit(main(["preprocess", *sys.argv[1:]]))
