@@ -46,6 +46,12 @@ class _Setting(NamedTuple):
     pad_fn: Callable[[list[Any]], Any] | None = None
 
 
+class _Default(NamedTuple):
+    pad_val: Any = 0
+    side: str = "right"
+    dtype: str | None = None
+
+
 class Collator:
     """Call it on a list of samples. Every numeric field is padded, and each batch is judged by itself."""
 
@@ -53,7 +59,7 @@ class Collator:
         self.backend = _checked(backend)
         self._settings: dict[Key, _Setting] = {}
         self._ignored: dict[Key, None] = {}
-        self._defaults: dict[Key, tuple[Any, str]] = {}
+        self._defaults: dict[Key, _Default] = {}
 
     def set_backend(self, backend: str | None) -> Self:
         self.backend = _checked(backend)
@@ -92,12 +98,21 @@ class Collator:
             self._ignored[key] = None
         return self
 
-    def default_pad(self, field_name: str, pad_val: Any, side: str = "right") -> Self:
+    def default_pad(self, field_name: str, pad_val: Any, side: str = "right", dtype: Any = None) -> Self:
         """Give the pad value for a field, if it is there and `set_pad` gives none, and the side that it goes on."""
         if side not in ("left", "right"):
             raise UsageError(f"side must be 'left' or 'right', not {side!r}.")
-        self._defaults[(field_name,)] = (_plain(pad_val), side)
+        self._defaults[(field_name,)] = _Default(_plain(pad_val), side, None if dtype is None else dtype_name(dtype))
         return self
+
+    def _move_field(self, old: str, new: str | None) -> None:
+        """For DataSet: the settings of a field follow it when it is renamed, and go when it is deleted."""
+        tables: list[dict[Key, Any]] = [self._settings, self._ignored, self._defaults]
+        for table in tables:
+            moved = {(new, *key[1:]): value for key, value in table.items() if key[0] == old and new is not None}
+            for key in [key for key in table if key[0] in (old, new)]:
+                del table[key]
+            table.update(moved)
 
     def _key(self, field_name: Hashable) -> Key:
         key = field_name if isinstance(field_name, tuple) else (field_name,)
@@ -145,8 +160,8 @@ class Collator:
         return collated
 
     def _pad(self, key: Key, cells: list[Any], backend: str | None) -> Any:
-        default, side = self._defaults.get(key, (0, "right"))
-        setting = self._settings.get(key, _Setting(default))
+        default = self._defaults.get(key, _Default())
+        setting = self._settings.get(key, _Setting(default.pad_val, default.dtype))
         if setting.pad_fn is not None:
             return setting.pad_fn(cells)
         if setting.backend not in ("auto", None):
@@ -154,7 +169,7 @@ class Collator:
         if backend is None or setting.pad_val is None:
             return cells
         try:
-            return pad(cells, setting.pad_val, setting.dtype, backend, side)
+            return pad(cells, setting.pad_val, setting.dtype, backend, default.side)
         except (InputError, UsageError) as error:
             asked = key in self._settings and (setting.pad_val != 0 or setting.dtype is not None)
             if not asked and isinstance(error, InconsistencyError | EleDtypeUnsupportedError):
@@ -172,13 +187,13 @@ class Collator:
             return {}
         ids = min(lists, key=lambda name: (name != "input_ids", (name,) not in self._defaults))
         width = max(len(row[ids]) for row in rows)
-        pads_left = self._defaults.get((ids,), (0, "right"))[1] == "left"
+        pads_left = self._defaults.get((ids,), _Default()).side == "left"
         segments: list[int] = []
         for number, row in enumerate(rows):
             lengths, size = [int(length) for length in row[DOCUMENT_LENGTHS]], len(row[ids])
             if sum(lengths) > size or min(lengths, default=0) < 0:
                 raise InputError(
-                    f"Sample {number} of the batch has {size} ids in {ids!r}, which does not fit its {DOCUMENT_LENGTHS} "
+                    f"Sample {number} of the batch has {size} ids in {ids!r}, at odds with its {DOCUMENT_LENGTHS} "
                     f"{lengths}. Pack last, or leave out position_ids and cu_seqlens with set_ignore."
                 )
             before = width - size if pads_left else 0
@@ -215,7 +230,7 @@ class Collator:
             collator = cls(state["backend"])
             collator._settings = {tuple(key): _Setting(*rest) for key, *rest in state["padded"]}
             collator._ignored = dict.fromkeys(map(tuple, state["ignored"]))
-            collator._defaults = {tuple(key): (pad_val, side) for key, pad_val, side in state["defaults"]}
+            collator._defaults = {tuple(key): _Default(*rest) for key, *rest in state["defaults"]}
         except (KeyError, TypeError) as error:
             raise InputError(f"The stored pad settings are damaged ({error!r}). Save them again.") from error
         return collator

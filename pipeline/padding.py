@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import sys
@@ -40,13 +41,11 @@ def automatic_backend() -> str:
 def dtype_name(dtype: Any) -> str:
     """One spelling for the types of Python, NumPy and the frameworks. "float" is the backend's usual float."""
     name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2].lower()
-    if name in ("float", "bfloat16") and type(dtype).__module__ != "torch":
+    if name in ("float", "bfloat16"):
         return name
-    try:
-        if name == "bfloat16" or np.dtype(name).kind in _NUMBER_KINDS:
-            return name if name == "bfloat16" else np.dtype(name).name
-    except TypeError:
-        pass
+    with contextlib.suppress(TypeError):
+        if np.dtype(name).kind in _NUMBER_KINDS:
+            return np.dtype(name).name
     raise UsageError(f"dtype must be a type of number, such as int, 'float32' or torch.int32, not {dtype!r}.")
 
 
@@ -102,7 +101,10 @@ def _scalar(value: Any) -> Any:
 
 
 def _numbers(values: Sequence[Any], types: set[type]) -> npt.NDArray[Any]:
-    dtypes = [np.dtype(next((base for base in (bool, int) if issubclass(kind, base)), kind)) for kind in types]
+    # An IntEnum is an int, but not to NumPy.
+    dtypes: list[Any] = [
+        np.dtype(next((base for base in (bool, int) if issubclass(kind, base)), kind)) for kind in types
+    ]
     try:
         return np.array(values, _common_dtype(dtypes))
     except OverflowError:

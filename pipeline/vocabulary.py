@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count, filterfalse, islice
 from typing import IO, TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from databundle import vocabulary_file
 from databundle.errors import InputError, UsageError
 from databundle.vocabulary_file import Stored
@@ -84,10 +86,11 @@ class Vocabulary:
 
     def build_vocab(self) -> Self:
         table = self._first_table() if self._word2idx is None else self._word2idx
-        counts = self.word_count
-        words = sorted(counts, key=counts.__getitem__, reverse=True)[: self.max_size or None]
+        counts = np.array(list(self.word_count.values()))
+        ranked = np.argsort(-counts, kind="stable")[: self.max_size or None]
         if self.min_freq:
-            words = [word for word in words if counts[word] >= self.min_freq]
+            ranked = ranked[counts[ranked] >= self.min_freq]
+        words = np.fromiter(self.word_count, object, len(counts))[ranked]
         table.update(zip(filterfalse(table.__contains__, words), count(len(table))))
         self._word2idx, self._idx2word, self.rebuild = table, None, False
         return self
@@ -195,6 +198,8 @@ class Vocabulary:
             raise InputError(f"The stored vocabulary is damaged ({error!r}). Save it again.") from error
 
     def _stored(self) -> Stored:
+        if type(self)._first_table is not Vocabulary._first_table:
+            self.build_vocab()  # No counts could bring such a table back.
         settings = (self.max_size, self.min_freq, self.unknown, self.padding, self.rebuild)
         return Stored(*settings, self.word_count, self._word2idx, self._no_create)
 

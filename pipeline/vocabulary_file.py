@@ -141,7 +141,9 @@ def read(source: str | os.PathLike[str] | IO[str]) -> Stored:
     stored = Stored.of(settings, _rows(lines, as_json, name))
     if stored.table and list(stored.table.values()) != list(range(len(stored.table))):
         place = next(place for place, index in enumerate(stored.table.values()) if place != index)
-        raise InputError(f"{name}: an index is missing or used twice, near {place}. Restore the file, or save it again.")
+        raise InputError(
+            f"{name}: an index is missing or used twice, near {place}. Restore the file, or save it again."
+        )
     return stored
 
 

@@ -5,24 +5,27 @@ Either way Python's dicts decide which words are equal. Arrow only spares them t
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from databundle.batch import Batch
 from databundle.cells import to_cells, to_column
 from databundle.errors import InputError, RowError
 from databundle.ids import Offsets, is_list, unnest
+from databundle.settings import batch_bytes
 from databundle.stage import Stage
 from databundle.stream import Stream
 
 _MAX_DEPTH = 2
+_BATCHES_SUMMED = 8  # How many batches' worth of distinct words may wait in Arrow.
 _PLAIN_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
 
 
@@ -50,18 +53,16 @@ class _Flat:
             levels.append(offsets)
         if not len(column):
             return cls(pa.nulls(0, pa.large_string()), levels)
-        return cls(column, levels) if not column.null_count and any(test(column.type) for test in _PLAIN_TYPES) else None
-
-    def row_offsets(self) -> Offsets:
-        offsets = np.arange(len(self.levels[0]) if self.levels else len(self.words) + 1)
-        for level in self.levels:
-            offsets = level[offsets]
-        return offsets
+        return (
+            cls(column, levels) if not column.null_count and any(test(column.type) for test in _PLAIN_TYPES) else None
+        )
 
     def rows(self) -> Offsets:
         """The row of each word."""
-        lengths = np.diff(self.row_offsets())
-        return np.repeat(np.arange(len(lengths)), lengths)
+        rows = np.arange(len(self.levels[0]) - 1 if self.levels else len(self.words))
+        for offsets in self.levels:
+            rows = np.repeat(rows, np.diff(offsets))
+        return rows
 
 
 def _distinct(words: pa.Array) -> tuple[pa.Array, npt.NDArray[np.int32]]:
@@ -70,7 +71,7 @@ def _distinct(words: pa.Array) -> tuple[pa.Array, npt.NDArray[np.int32]]:
     return encoded.dictionary, encoded.indices.to_numpy()
 
 
-def _mapped(cell: Any, function: Any, depth: int = 0) -> Any:
+def _mapped(cell: Any, function: Callable[[Any], Any], depth: int = 0) -> Any:
     """A cell of the same shape, with `function` applied to each word."""
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
@@ -81,54 +82,99 @@ def _mapped(cell: Any, function: Any, depth: int = 0) -> Any:
     return [_mapped(item, function, depth + 1) for item in cell]
 
 
-def _map_rows(rows: Iterable[Iterable[Any]], function: Any) -> Iterator[list[Any]]:
-    for row, cells in enumerate(rows):
+def _map_rows(columns: Sequence[pa.Array], function: Callable[[Any], Any]) -> Iterator[Any]:
+    """The plain path: every cell mapped, in the order row, then column."""
+    for row, cells in enumerate(zip(*map(to_cells, columns), strict=True)):
         try:
-            yield [_mapped(cell, function) for cell in cells]
-        except (InputError, TypeError) as error:
+            yield from [_mapped(cell, function) for cell in cells]
+        except InputError as error:
             raise RowError(row, error) from None
 
 
-@dataclass
-class _Tally(Stage):
-    """Replaces a batch with its distinct words, in the order row, field, word, and their counts."""
+def _split_text(text: Any) -> list[str]:
+    if text is not None and not isinstance(text, str):
+        raise InputError(f"Only text can be split into words, not {type(text).__name__}. Leave out split=True.")
+    return (text or "").split()
 
-    fields: Sequence[str]
-    num_proc: int | None
 
-    def __call__(self, batch: Batch) -> Batch:
-        words = self._in_order(batch) if len(batch) else pa.nulls(0, pa.large_string())
+def split_words(column: pa.Array) -> pa.Array:
+    """`str.split` on each text of a column. A missing text has no words."""
+    flat = _Flat.of(column)
+    if flat is None or flat.words.type not in (pa.string(), pa.large_string()):
+        return to_column(list(_map_rows([column], _split_text)))
+    words, offsets = unnest(pc.utf8_split_whitespace(flat.words))
+    # Unlike Python, Arrow gives an empty word where a text starts or ends with whitespace.
+    empty = pc.binary_length(words).to_numpy() == 0
+    if empty.any():
+        words, offsets = words.filter(~empty), offsets - np.searchsorted(np.flatnonzero(empty), offsets)
+    return _nested(words, [*flat.levels, offsets])
+
+
+def _nested(column: pa.Array, levels: Sequence[Offsets]) -> pa.Array:
+    for offsets in reversed(levels):
+        column = pa.LargeListArray.from_arrays(offsets, column)
+    return column
+
+
+def _in_order(columns: Sequence[pa.Array]) -> pa.Array | None:
+    """All the words, by row and then by column. None if only the plain path can read them."""
+    flats = [flat for flat in map(_Flat.of, columns) if flat]
+    if len(flats) < len(columns) or len({flat.words.type for flat in flats}) != 1:
+        return None
+    if len(flats) == 1:
+        return flats[0].words
+    order = np.argsort(np.concatenate([flat.rows() for flat in flats]), kind="stable")
+    return pa.concat_arrays([flat.words for flat in flats]).take(order)
+
+
+class _Tally:
+    """Sums many batches in Arrow before Python sees them, as a large dict is slow to update word by word."""
+
+    def __init__(self) -> None:
+        self._total: Counter[Any] = Counter()
+        self._words: list[pa.Array] = []
+        self._counts: list[npt.NDArray[np.int64]] = []
+        self._nbytes = 0
+
+    def add(self, columns: Sequence[pa.Array]) -> None:
+        words = _in_order(columns)
         if words is None:
             seen: list[Any] = []
-            for _ in _map_rows(zip(*(to_cells(batch[name]) for name in self.fields), strict=True), seen.append):
-                pass
-            tally = Counter(seen)
-            distinct, counts = to_column(list(tally)), np.array(list(tally.values()), np.int64)
-        else:
-            distinct, places = _distinct(words)
-            counts = np.bincount(places)
-        tallied = replace(batch, rows=pa.RecordBatch.from_pydict({"word": distinct, "count": counts}))
-        return tallied.with_places([], 0, []) if not len(counts) else tallied
+            deque(_map_rows(columns, seen.append), maxlen=0)
+            self.total().update(seen)
+            return
+        if self._words and (words.type != self._words[0].type or self._nbytes > _BATCHES_SUMMED * batch_bytes()):
+            self.total()
+        distinct, places = _distinct(words)
+        self._words.append(distinct)
+        self._counts.append(np.bincount(places))
+        self._nbytes += distinct.nbytes
 
-    def _in_order(self, batch: Batch) -> pa.Array | None:
-        flats = [flat for name in self.fields if (flat := _Flat.of(batch[name]))]
-        if len(flats) < len(self.fields) or len({flat.words.type for flat in flats}) != 1:
-            return None
-        if len(flats) == 1:
-            return flats[0].words
-        order = np.argsort(np.concatenate([flat.rows() for flat in flats]), kind="stable")
-        return pa.concat_arrays([flat.words for flat in flats]).take(order)
+    def total(self) -> Counter[Any]:
+        if self._words:
+            distinct, places = _distinct(pa.concat_arrays(self._words))
+            counts = np.zeros(len(distinct), np.int64)
+            np.add.at(counts, places, np.concatenate(self._counts))
+            self._total.update(dict(zip(distinct.to_pylist(), counts.tolist(), strict=True)))
+            self._words, self._counts, self._nbytes = [], [], 0
+        return self._total
 
 
-def count_words(streams: Iterable[Stream], fields: Sequence[str], num_proc: int | None = None) -> dict[Any, int]:
+def count_words(
+    streams: Iterable[Stream], fields: Sequence[str], *, split: bool = False, workers: int | None = None
+) -> Counter[Any]:
     """How often each word occurs, in the order first seen."""
-    counts: dict[Any, int] = {}
+    tally = _Tally()
     for stream in streams:
-        for batch in stream.batches():
-            batch = _Tally(fields, num_proc)(batch)
-            for word, count in zip(to_cells(batch["word"]), batch["count"].to_pylist(), strict=True):
-                counts[word] = counts.get(word, 0) + count
-    return counts
+        rows_before = 0
+        for batch in filter(len, stream.batches(workers)):
+            try:
+                tally.add([split_words(batch[name]) if split else batch[name] for name in fields])
+            except RowError as failure:
+                place = f"{', '.join(map(repr, fields))}, row {rows_before + failure.row + 1}"
+                raise type(failure.error)(f"{place}: {failure.error}") from None
+            rows_before += len(batch)
+    return tally.total()
 
 
 class IndexFields(Stage):
@@ -152,11 +198,8 @@ class IndexFields(Stage):
             fallback = -1 if self._unknown is None else self._unknown
             indexes = np.fromiter(map(self._table.get, distinct.to_pylist(), repeat(fallback)), np.int64, len(distinct))
             if indexes.min(initial=0) >= 0:  # Otherwise the plain path finds the row to blame.
-                column = pa.array(indexes[places])
-                for offsets in reversed(flat.levels):
-                    column = pa.LargeListArray.from_arrays(offsets, column)
-                return column
-        return to_column([cell for (cell,) in _map_rows(zip(to_cells(column)), self._index)])
+                return _nested(pa.array(indexes[places]), flat.levels)
+        return to_column(list(_map_rows([column], self._index)))
 
     def _index(self, word: Any) -> int:
         if (index := self._table.get(word, self._unknown)) is None:
