@@ -50,6 +50,7 @@ class Cuts:
     @cached_property
     def _candidates(self) -> re.Pattern[bytes]:
         boundaries = b"|".join(re.escape(boundary.encode()) for boundary in self.boundaries)
+        # Then a letter must follow: the stand-in is not put before an added token, or before nothing.
         following = rb"(?=[0-9A-Za-z\xc2-\xe1\xe3-\xef])" if self.drops_space else b""
         return re.compile(rb"(?<=[0-9A-Za-z\x80-\xbf])(?:%b)%b" % (boundaries, following))
 
@@ -95,7 +96,8 @@ class Cuts:
 
 def cut(texts: Ragged, cuts: Cuts | None, positions: list[int]) -> tuple[Ragged, Indexes, Indexes]:
     """The pieces, where each starts in `texts`, and the first piece of each text (then their number)."""
-    inner = np.setdiff1d(positions, texts.offsets) if positions else ()
+    inner = np.array(sorted(set(positions)), np.int64)
+    inner = inner[texts.offsets[np.searchsorted(texts.offsets, inner)] != inner]
     if cuts is None or not len(inner):
         return texts, texts.offsets, np.arange(len(texts) + 1)
     places = np.searchsorted(texts.offsets, inner)
@@ -146,7 +148,7 @@ def avoiding(cuts: Cuts | None, added_tokens: Iterable[Component]) -> Cuts | Non
             unsafe.update(content[:1])
         if token.get("rstrip") and content[-1:].isalnum():
             unsafe.update(_WHITESPACE)
-        if cuts.drops_space and (token.get("normalized") or not re.match(r"[!-/:-@\[-`{-~\s]", content)):
+        if cuts.drops_space and not re.match(r"[!-/:-@\[-`{-~\s]", content):
             unsafe.add(_SPACE)
     kept = "".join(boundary for boundary in cuts.boundaries if unicodedata.normalize("NFKC", boundary) not in unsafe)
     return Cuts(kept, cuts.drops_space) if kept else None

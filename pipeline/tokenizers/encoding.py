@@ -1,13 +1,70 @@
-"""Shares a batch of texts among the engines and the cores."""
+"""Shares a batch of texts among the engines and the cores, in jobs of bounded size."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import TypeVar
 
-from databundle.tokenizers.cutting import cut
+import numpy as np
+
+from databundle.errors import RowError
+from databundle.execution.local import spread
+from databundle.ids import offsets_of
+from databundle.tokenizers.cutting import Cuts, cut
+from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.model import Model
-from databundle.tokenizers.ragged import Ragged
+from databundle.tokenizers.ragged import Indexes, Ragged
+
+Result = TypeVar("Result")
+
+_FAST_JOB_BYTES = 4 << 20
+_PIECES_PER_JOB = 8
 
 
 def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: bool) -> tuple[Ragged, Counter[str]]:
-    pieces, _, firsts = cut(texts, model.cuts, model.cuts.every(texts, 1 << 16) if model.cuts else [])
-    ids = model.encode(pieces, match_specials)
-    return Ragged(ids.values, ids.offsets[firsts]), Counter({f"documents encoded by {model.engine}": len(texts)})
+    reference = partial(_encode_plainly, model, match_specials)
+    path = fast_path(model) if fast and len(texts) else None
+    if path is None:
+        return reference(texts), Counter({f"documents encoded by {model.engine}": len(texts)})
+    encode = partial(path.encode, match_specials=match_specials, reference=reference)
+    results, firsts = _in_jobs(encode, texts, model.cuts, _FAST_JOB_BYTES)
+    ids, *by_piece = zip(*results, strict=True)
+    routed_bytes, checks = (np.diff(offsets_of(np.concatenate(values))[firsts]) for values in by_piece)
+    routed = np.flatnonzero(routed_bytes)
+    wholly = int(np.count_nonzero(routed_bytes[routed] == texts.lengths[routed]))
+    counts = {
+        "documents encoded by gigatoken": len(texts) - wholly,
+        "documents encoded by tokenizers": wholly,
+        "documents with passages encoded by tokenizers": len(routed) - wholly,
+        "documents cross-checked": int(np.count_nonzero(checks)),
+    }
+    return _by_text(list(ids), firsts), Counter(counts)
+
+
+def _encode_plainly(model: Model, match_specials: bool, texts: Ragged) -> Ragged:
+    return _by_text(*_in_jobs(partial(model.encode, match_specials=match_specials), texts, model.cuts, model.job_bytes))
+
+
+def _by_text(parts: list[Ragged], firsts: Indexes) -> Ragged:
+    ids = Ragged.stacked(parts)
+    return Ragged(ids.values, ids.offsets[firsts])
+
+
+def _in_jobs(
+    encode: Callable[[Ragged], Result], texts: Ragged, cuts: Cuts | None, job_bytes: int
+) -> tuple[list[Result], Indexes]:
+    """The results for runs of pieces, and each text's first piece. A small batch is one job, on this thread."""
+    if len(texts.values) < 2 * job_bytes:
+        return [encode(texts)], np.arange(len(texts) + 1)
+    pieces, _, firsts = cut(texts, cuts, cuts.every(texts, job_bytes // _PIECES_PER_JOB) if cuts else [])
+
+    def run(job: tuple[int, int]) -> Result:
+        try:
+            return encode(pieces.part(*job))
+        except RowError as failure:
+            row = int(np.searchsorted(firsts, job[0] + failure.row, side="right")) - 1
+            raise RowError(row, failure.error) from None
+
+    edges = np.searchsorted(pieces.offsets, np.arange(0, len(pieces.values), job_bytes)).tolist()
+    return list(spread(run, pairwise(sorted({*edges, len(pieces)})))), firsts

@@ -111,9 +111,21 @@ class Ragged:
         return Ragged(self.values, edges).take(np.arange(len(starts)) * 2 + 1)
 
     def replaced(self, rows: Indexes, others: Ragged) -> Ragged:
-        order = np.arange(len(self))
-        order[rows] = len(self) + np.arange(len(rows))
-        return Ragged.stacked([self, others]).take(order)
+        """With other contents for a few rows, given in rising order."""
+        if not len(rows):
+            return self
+        kept = zip([0, *self.offsets[rows + 1]], [*self.offsets[rows], len(self.values)], strict=True)
+        parts = [self.values[start:stop] for start, stop in kept]
+        lengths = self.lengths
+        lengths[rows] = others.lengths
+        mixed = chain.from_iterable((others[number], part) for number, part in enumerate(parts[1:]))
+        return Ragged(np.concatenate([parts[0], *mixed]), offsets_of(lengths))
+
+    def differing(self, other: Ragged) -> list[int]:
+        """The rows that are not the same in both."""
+        if np.array_equal(self.offsets, other.offsets) and np.array_equal(self.values, other.values):
+            return []
+        return [row for row in range(len(self)) if not np.array_equal(self[row], other[row])]
 
     def surrounded(self, head: Sequence[int], tail: Sequence[int]) -> Ragged:
         if not head and not tail:
