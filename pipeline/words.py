@@ -1,10 +1,11 @@
 """Counts and indexes the words of a column: in Arrow where it holds them plainly, else cell by cell.
 
-Either way Python's dicts decide which words are equal. Arrow only spares them the repeats within a batch.
+Either way, words are equal when Python says so: Arrow only compares words of one type.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,9 +24,11 @@ from databundle.ids import Offsets, is_list, unnest
 from databundle.settings import batch_bytes
 from databundle.stage import Stage
 from databundle.stream import Stream
+from databundle.word_slots import WordSlots
 
 _MAX_DEPTH = 2
 _BATCHES_SUMMED = 8  # How many batches' worth of distinct words may wait in Arrow.
+_TEXT = (pa.string(), pa.large_string())
 _PLAIN_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
 
 
@@ -100,7 +103,7 @@ def _split_text(text: Any) -> list[str]:
 def split_words(column: pa.Array) -> pa.Array:
     """`str.split` on each text of a column. A missing text has no words."""
     flat = _Flat.of(column)
-    if flat is None or flat.words.type not in (pa.string(), pa.large_string()):
+    if flat is None or flat.words.type not in _TEXT:
         return to_column(list(_map_rows([column], _split_text)))
     words, offsets = unnest(pc.utf8_split_whitespace(flat.words))
     # Unlike Python, Arrow gives an empty word where a text starts or ends with whitespace.
@@ -155,7 +158,11 @@ class _Tally:
             distinct, places = _distinct(pa.concat_arrays(self._words))
             counts = np.zeros(len(distinct), np.int64)
             np.add.at(counts, places, np.concatenate(self._counts))
-            self._total.update(dict(zip(distinct.to_pylist(), counts.tolist(), strict=True)))
+            entries = zip(distinct.to_pylist(), counts.tolist(), strict=True)
+            if self._total:
+                self._total.update(dict(entries))
+            else:
+                dict.update(self._total, entries)  # Spares a copy.
             self._words, self._counts, self._nbytes = [], [], 0
         return self._total
 
@@ -185,6 +192,9 @@ class IndexFields(Stage):
         self._unknown = unknown
         self._sources = sources
         self.writes = tuple(sources)
+        self._slots: WordSlots | None = None
+        with contextlib.suppress(UnicodeEncodeError):  # Arrow cannot hold a lone surrogate.
+            self._slots = WordSlots(table) if set(map(type, table)) == {str} else None
 
     def __call__(self, batch: Batch) -> Batch:
         for name, column in [(name, self.indexed(batch[source])) for name, source in self._sources.items()]:
@@ -193,13 +203,18 @@ class IndexFields(Stage):
 
     def indexed(self, column: pa.Array) -> pa.Array:
         flat = _Flat.of(column)
-        if flat is not None:
-            distinct, places = _distinct(flat.words)
-            fallback = -1 if self._unknown is None else self._unknown
-            indexes = np.fromiter(map(self._table.get, distinct.to_pylist(), repeat(fallback)), np.int64, len(distinct))
-            if indexes.min(initial=0) >= 0:  # Otherwise the plain path finds the row to blame.
-                return _nested(pa.array(indexes[places]), flat.levels)
-        return to_column(list(_map_rows([column], self._index)))
+        # The plain path also finds the row to blame for a word with no index.
+        if flat is None or (indexes := self._look_up(flat.words)).min(initial=0) < 0:
+            return to_column(list(_map_rows([column], self._index)))
+        return _nested(pa.array(indexes), flat.levels)
+
+    def _look_up(self, words: pa.Array) -> npt.NDArray[np.int64]:
+        found = self._slots.find(words) if self._slots and words.type in _TEXT else np.full(len(words), -1)
+        missed = np.flatnonzero(found < 0)
+        distinct, places = _distinct(words.take(missed))
+        fallback = repeat(-1 if self._unknown is None else self._unknown)
+        found[missed] = np.fromiter(map(self._table.get, distinct.to_pylist(), fallback), np.int64)[places]
+        return found
 
     def _index(self, word: Any) -> int:
         if (index := self._table.get(word, self._unknown)) is None:

@@ -142,6 +142,14 @@ def test_datasets_match_the_definition(columns, batch_size, max_size, min_freq, 
         assert list(dataset[new_name]) == looked_up(columns[name], order)
 
 
+@given(st.lists(st.text("a\0é", max_size=3)), st.lists(st.text("a\0é", max_size=3)), st.sampled_from(["", "\ud800", 7]))
+def test_words_that_differ_only_in_the_middle(known, others, extra):
+    known, others = ([*words, *(f"12345678{word}12345678" for word in words)] for words in (known, others))
+    vocab, dataset = Vocabulary().update([*known, extra]), DataSet({"w": [others, known]})
+    vocab.index_dataset(dataset, field_name="w")
+    assert list(dataset["w"]) == looked_up([others, known], words_of(vocab))
+
+
 def test_tuples_arrays_and_mixed_cells():
     dataset = DataSet({"w": [("a", 1), np.array([1, 2]), "a", []]})
     Vocabulary().from_dataset(dataset, field_name="w").index_dataset(dataset, field_name="w")
