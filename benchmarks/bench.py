@@ -55,21 +55,27 @@ class Bench:
     repeats: int
     patience: float
     misses: int = 0
+    warm: set[str] = field(default_factory=set)
 
     @property
     def environment(self) -> dict[str, str]:
         return {"DATABUNDLE_CACHE": str(self.work / "cache"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+    def warm_up(self, program: Program) -> None:
+        if repr(program.command) not in self.warm:
+            self._run(program)
+            self.warm.add(repr(program.command))
 
     def race(self, *programs: Program) -> None:
         digests: dict[tuple[str | None, str], dict[str, str]] = {}
         spent = dict.fromkeys(map(id, programs), 0.0)
         for program in programs:
             if program.weigh:
-                self.run(program, _CLOSE_SAMPLING)
+                self._run(program, _CLOSE_SAMPLING)
         for _ in range(self.repeats):
             for program in programs:
                 if spent[id(program)] < self.patience:
-                    wall, seconds, found = self.run(program, _SPARSE_SAMPLING)
+                    wall, seconds, found = self._run(program, _SPARSE_SAMPLING)
                     program.times.append(seconds)
                     spent[id(program)] += wall
                     if program.output and not found:
@@ -86,7 +92,7 @@ class Bench:
             if len(names_alike := [program.name for program in programs if program.output == label]) > 1:
                 print(f"- Equal output: {'; '.join(names_alike)}")
 
-    def run(self, program: Program, interval: float = _SPARSE_SAMPLING) -> tuple[float, float, dict[str, str]]:
+    def _run(self, program: Program, interval: float = _SPARSE_SAMPLING) -> tuple[float, float, dict[str, str]]:
         """Run it once. Returns the wall time, the time that counts, and a digest of each kind of output."""
         self.work.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="output-", dir=self.work))

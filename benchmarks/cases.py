@@ -41,10 +41,10 @@ def preprocess(source: Path, *flags: object, tokenizer: str = "20B", python: obj
     return [*command, "--input", source, "--tokenizer", tokenizer, "--output-prefix", "out", *flags]
 
 
-def start_up(bench: Bench, *flags: object, **options: Any) -> Program:
-    """A run on three lines. It is run once here, which fills the caches for that tokenizer."""
-    program = Program("databundle, three lines", preprocess(bench.corpora.three_lines(), *flags, **options), None)
-    bench.run(program)
+def start_up(bench: Bench, **options: Any) -> Program:
+    """A run on three lines. The first of its kind is run at once, to fill the caches for that tokenizer."""
+    program = Program("databundle, three lines", preprocess(bench.corpora.three_lines(), **options), None)
+    bench.warm_up(program)
     return program
 
 
@@ -131,6 +131,12 @@ def huge_document_ftfy(bench: Bench) -> None:
     bench.at_most("Memory", single.memory.total, 700, " MB")
 
 
+def _busy_seconds(program: Program, idle: Program) -> float:
+    if program.seconds <= idle.seconds:
+        raise CaseError("The run took no longer than start-up alone. Use a larger corpus, or a quieter machine.")
+    return program.seconds - idle.seconds
+
+
 def _family(name: str, rewritten: bool, bench: Bench) -> None:
     python = python_with("tokenizers-1", bench.work) if rewritten else sys.executable
     source = bench.corpora.mix() if rewritten else bench.corpora.start_of_mix(_SLICE_FOR_OLD_TOKENIZERS)
@@ -141,7 +147,7 @@ def _family(name: str, rewritten: bool, bench: Bench) -> None:
     file = hf_hub_download(name, "tokenizer.json")
     bare = Program("tokenizers on text in memory", script("bare_engine", source, file, *eod, python=python))
     bench.race(us, idle, bare)
-    busy = us.seconds - idle.seconds
+    busy = _busy_seconds(us, idle)
     bench.at_most("Time less start-up, against bare encoding", busy / bare.seconds, 1.5 if rewritten else 1.1)
     bench.note("Rate less start-up", source.stat().st_size / 1e6 / busy, " MB/s")
 
@@ -158,7 +164,7 @@ def _growth(bench: Bench, corpus: Callable[[int], Path], size: int) -> None:
     fifth = ours(bench, corpus(size // 5), name="databundle, the first fifth")
     idle = start_up(bench)
     bench.race(whole, fifth, idle, streaming(bench, corpus(size // 5)))
-    growth = (whole.seconds - idle.seconds) / (fifth.seconds - idle.seconds)
+    growth = _busy_seconds(whole, idle) / _busy_seconds(fifth, idle)
     bench.at_most("Time for five times the input, less start-up", growth, 6)
     bench.at_most("Memory", whole.memory.total, 1000, " MB")
 
@@ -191,7 +197,7 @@ def start_up_time(bench: Bench) -> None:
         for words in (["--help"], ["preprocess", "--help"])
     ]
     tiny, datasets = start_up(bench), Program("import datasets", [sys.executable, "-c", "import datasets"], None)
-    bench.run(datasets)
+    bench.warm_up(datasets)
     bench.race(*helps, tiny, datasets)
     for program in helps:
         bench.at_most(f"Time of {program.name}", program.seconds / datasets.seconds, 0.5)

@@ -24,7 +24,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
-import zstandard
 from measure import CaseError
 
 _PACKAGES = ["linux-doc-6.1", "python3.11-doc", "dict-gcide", "debian-handbook"]  # Of Debian 12.
@@ -69,7 +68,7 @@ class Corpora:
         return self._kept("mix.parquet", lambda path: pq.write_table(pa.table({"text": list(self._texts())}), path))
 
     def zstd(self) -> Path:
-        return self._kept("mix.jsonl.zst", lambda path: path.write_bytes(zstandard.compress(self.mix().read_bytes())))
+        return self._kept("mix.jsonl.zst", lambda path: path.write_bytes(pa.compress(self.mix().read_bytes(), "zstd")))
 
     def mix_in_files(self, count: int) -> Path:
         return self._kept(f"mix-in-{count}-files", lambda path: self._deal(self.mix(), path, count))
