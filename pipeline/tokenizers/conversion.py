@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from databundle.errors import InputError, UnavailableError, UsageError, require
-from databundle.tokenizers.model import END_OF_TEXT
+from databundle.tokenizers.model import END_OF_TEXT, PADDING
 
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
@@ -39,12 +39,13 @@ def definition_of(model: Mapping[str, Any], specials: Sequence[str] = (), **comp
     return json.dumps({"version": "1.0", **parts, **components, "added_tokens": added, "model": model})
 
 
-def from_vocab_and_merges(vocab: Mapping[str, int], merges_file: Path) -> str:
+def from_vocab_and_merges(vocab: Mapping[str, int], merges_file: Path, specials: Sequence[str] | None) -> str:
     lines = read_text(merges_file).split("\n")
     merges = [line.split() for line in lines if line.strip() and not line.startswith("#version")]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     model = {"type": "BPE", "vocab": vocab, "merges": merges}
-    specials = (END_OF_TEXT, "<|padding|>", "<s>", "</s>", "<pad>", "<unk>", "<mask>")
+    if specials is None:
+        specials = (END_OF_TEXT, PADDING, "<s>", "</s>", "<pad>", "<unk>", "<mask>")
     return definition_of(model, specials, pre_tokenizer=byte_level, decoder=byte_level)
 
 

@@ -110,7 +110,7 @@ def cut(texts: Ragged, cuts: Cuts | None, positions: list[int]) -> tuple[Ragged,
 @cache
 def _is_plain(character: str) -> bool:
     """Whether it is a letter or digit in every Unicode that a library may follow, and no normalizer splits it up."""
-    categories = {table.category(character) for table in (unicodedata, unicodedata.ucd_3_2_0)}  # type: ignore[attr-defined]
+    categories = {table.category(character) for table in (unicodedata, unicodedata.ucd_3_2_0)}
     return categories <= {"Lu", "Ll", "Lo", "Nd"} and unicodedata.is_normalized("NFKC", character)
 
 

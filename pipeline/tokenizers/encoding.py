@@ -1,7 +1,7 @@
 """Shares a batch of texts among the engines and the cores, in jobs of bounded size."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 
 from databundle.errors import RowError
 from databundle.execution.local import spread
-from databundle.ids import offsets_of
+from databundle.ids import id_dtype, offsets_of
 from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.model import Model
@@ -18,8 +18,9 @@ from databundle.tokenizers.ragged import Indexes, Ragged
 
 Result = TypeVar("Result")
 
-_FAST_JOB_BYTES = 4 << 20
+_FAST_JOB_BYTES = 1 << 20
 _PIECES_PER_JOB = 8
+_FEWEST_FAST_JOBS = 8  # An ordinary batch is over too soon to be worth sharing out.
 
 
 def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: bool) -> tuple[Ragged, Counter[str]]:
@@ -28,9 +29,16 @@ def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: boo
     if path is None:
         return reference(texts), Counter({f"documents encoded by {model.engine}": len(texts)})
     encode = partial(path.encode, match_specials=match_specials, reference=reference)
-    results, firsts = _in_jobs(encode, texts, model.cuts, _FAST_JOB_BYTES)
-    ids, *by_piece = zip(*results, strict=True)
-    routed_bytes, checks = (np.diff(offsets_of(np.concatenate(values))[firsts]) for values in by_piece)
+    results, firsts = _in_jobs(encode, texts, model.cuts, _FAST_JOB_BYTES, _FEWEST_FAST_JOBS)
+    notes = []
+
+    def ids_of_jobs() -> Iterator[Ragged]:
+        for result in results:
+            notes.append((result.routed_bytes, result.checked))
+            yield result.ids
+
+    ids = _by_text(model, ids_of_jobs(), firsts)
+    routed_bytes, checks = (np.diff(offsets_of(np.concatenate(note))[firsts]) for note in zip(*notes, strict=True))
     routed = np.flatnonzero(routed_bytes)
     wholly = int(np.count_nonzero(routed_bytes[routed] == texts.lengths[routed]))
     counts = {
@@ -39,23 +47,30 @@ def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: boo
         "documents with passages encoded by tokenizers": len(routed) - wholly,
         "documents cross-checked": int(np.count_nonzero(checks)),
     }
-    return _by_text(list(ids), firsts), Counter(counts)
+    return ids, Counter(counts)
 
 
 def _encode_plainly(model: Model, match_specials: bool, texts: Ragged) -> Ragged:
-    return _by_text(*_in_jobs(partial(model.encode, match_specials=match_specials), texts, model.cuts, model.job_bytes))
+    encode = partial(model.encode, match_specials=match_specials)
+    return _by_text(model, *_in_jobs(encode, texts, model.cuts, model.job_bytes, 2))
 
 
-def _by_text(parts: list[Ragged], firsts: Indexes) -> Ragged:
-    ids = Ragged.stacked(parts)
-    return Ragged(ids.values, ids.offsets[firsts])
+def _by_text(model: Model, parts: Iterable[Ragged], firsts: Indexes) -> Ragged:
+    """The buffer grows in place and each part is freed as it comes, so a huge document's ids exist only once."""
+    values, lengths = bytearray(), []
+    for part in parts:
+        if len(part) == firsts[-1]:
+            return Ragged(part.values, part.offsets[firsts])
+        values += part.values.data
+        lengths.append(part.lengths)
+    return Ragged(np.frombuffer(values, id_dtype(model.size)), offsets_of(np.concatenate(lengths))[firsts])
 
 
 def _in_jobs(
-    encode: Callable[[Ragged], Result], texts: Ragged, cuts: Cuts | None, job_bytes: int
-) -> tuple[list[Result], Indexes]:
+    encode: Callable[[Ragged], Result], texts: Ragged, cuts: Cuts | None, job_bytes: int, fewest_jobs: int
+) -> tuple[Iterable[Result], Indexes]:
     """The results for runs of pieces, and each text's first piece. A small batch is one job, on this thread."""
-    if len(texts.values) < 2 * job_bytes:
+    if len(texts.values) < fewest_jobs * job_bytes:
         return [encode(texts)], np.arange(len(texts) + 1)
     pieces, _, firsts = cut(texts, cuts, cuts.every(texts, job_bytes // _PIECES_PER_JOB) if cuts else [])
 
@@ -67,4 +82,4 @@ def _in_jobs(
             raise RowError(row, failure.error) from None
 
     edges = np.searchsorted(pieces.offsets, np.arange(0, len(pieces.values), job_bytes)).tolist()
-    return list(spread(run, pairwise(sorted({*edges, len(pieces)})))), firsts
+    return spread(run, pairwise(sorted({*edges, len(pieces)}))), firsts

@@ -142,7 +142,7 @@ class FastPath:
     ) -> list[int]:
         # Where no cut was near, the start of the piece is encoded once more instead.
         if len(long := np.flatnonzero(texts.lengths > limit)):
-            excerpts = Ragged.of_texts([str(texts[row][: limit // 16].data, "utf-8", "ignore") for row in long])
+            excerpts = Ragged.of_texts([str(texts[int(row)][: limit // 16].data, "utf-8", "ignore") for row in long])
             again = self._encode_pieces(excerpts, match_specials, reference, []).ids_by_text
             texts, ids = texts.replaced(long, excerpts), ids.replaced(long, again)
         return ids.differing(reference(texts))
@@ -172,7 +172,8 @@ class FastPath:
 
 
 def _counts(texts: Ragged, pattern: str) -> Indexes:
-    return np.from_dlpack(pc.count_substring_regex(texts.strings(), pattern)) if pattern else texts.lengths * 0
+    counts = np.from_dlpack(pc.count_substring_regex(texts.strings(), pattern)) if pattern else np.zeros(len(texts))
+    return counts.astype(np.int64)
 
 
 def _occurrences(texts: Ragged, pattern: str) -> Indexes:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from databundle.ids import id_dtype, offsets_of
+from databundle.ids import Ids, id_dtype, offsets_of
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
 from databundle.tokenizers.ragged import Indexes, Ragged
@@ -125,6 +126,8 @@ def _mark_space_runs(texts: Ragged, longest: int) -> tuple[Ragged, Indexes]:
     np.logical_and(spaces[1:], spaces[:-1], out=dropped[1:-1])
     dropped[texts.offsets] = False
     edges = np.flatnonzero(np.not_equal(dropped[1:], dropped[:-1], out=spaces))
+    if not len(edges):
+        return texts, edges
     starts, lengths = edges[::2], edges[1::2] - edges[::2] + 1
     if len(long := np.flatnonzero(lengths > longest)):
         # A longer run is several tokens, and a single space left at its end is none.
@@ -136,7 +139,15 @@ def _mark_space_runs(texts: Ragged, longest: int) -> tuple[Ragged, Indexes]:
         runs, skipped = runs[more], skipped[more]
         starts = np.insert(starts, runs + 1, starts[runs] + skipped)
         lengths = np.minimum(np.insert(lengths, runs + 1, lengths[runs] - skipped), longest)
-    values = texts.values[np.logical_not(dropped[:-1], out=spaces)]
+    values = _selected(texts.values, np.logical_not(dropped[:-1], out=spaces))
     removed = offsets_of(lengths - 1)
     values[starts - removed[:-1]] = ord(MARKER)
     return Ragged(values, texts.offsets - removed[np.searchsorted(starts, texts.offsets)]), lengths
+
+
+def _selected(values: Ids, mask: Ids) -> Ids:
+    """`values[mask]`, which Arrow does in under half the time."""
+    data, bits = pa.py_buffer(values), pa.py_buffer(np.packbits(mask, bitorder="little"))
+    array = pa.Array.from_buffers(pa.uint8(), len(values), [None, data])
+    kept = array.filter(pa.Array.from_buffers(pa.bool_(), len(values), [None, bits]))
+    return np.frombuffer(kept.buffers()[1], np.uint8, len(kept))

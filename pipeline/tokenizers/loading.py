@@ -218,7 +218,7 @@ def _from_file(path: Path, options: _Options) -> _Found:
     merges = Path(options.take("merges_file") or path.with_name(path.stem.replace("vocab", "merges") + ".txt"))
     if not merges.exists():
         raise InputError(f"A vocab.json needs its merges, and there is no {merges}.")
-    return _Found("tokenizers", conversion.from_vocab_and_merges(content, merges))
+    return _Found("tokenizers", conversion.from_vocab_and_merges(content, merges, options.take("special_tokens")))
 
 
 def _stored(tokenizer: Tokenizer) -> _Found:

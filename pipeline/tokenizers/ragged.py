@@ -53,14 +53,6 @@ class Ragged:
         return cls(np.full(offsets[-1], value, dtype), offsets)
 
     @classmethod
-    def stacked(cls, parts: Sequence[Ragged]) -> Ragged:
-        """The rows of each part, one part after another."""
-        if len(parts) == 1:
-            return parts[0]
-        lengths = np.concatenate([part.lengths for part in parts])
-        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
-
-    @classmethod
     def joined(cls, *parts: Ragged) -> Ragged:
         """Each row of the first part, continued by the same row of the others."""
         dtype = np.result_type(*(part.values for part in parts))

@@ -128,6 +128,7 @@ def test_vocab_with_merges(gpt2_files, tmp_path):
     with pytest.raises(InputError, match=r"merges\.txt"):
         load_tokenizer(gpt2_files)
     assert load_tokenizer(gpt2_files, merges_file=merges).eod_id == 50256
+    assert load_tokenizer(gpt2_files, merges_file=merges, special_tokens=["!"]).special_tokens == {"!": 0}
 
 
 def test_folder_that_only_transformers_can_read(gpt2_files, tmp_path):
