@@ -1,5 +1,6 @@
 """Read corpora where they are: `load` for every format, and fastNLP's loader classes."""
 
+from databundle.loaders.loader import CSVLoader, JsonLoader, Loader
 from databundle.loaders.loading import load
 
-__all__ = ["load"]
+__all__ = ["CSVLoader", "JsonLoader", "Loader", "load"]

@@ -64,7 +64,8 @@ def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
 
 def _find(key: str, schema: pa.Schema, entry: Entry) -> tuple[list[str], pa.DataType]:
     for steps in (key.split("."), [key]):
-        path, kind = [], pa.struct(schema)
+        path: list[str] = []
+        kind = pa.struct(schema)
         for step in steps:
             names = [field.name for field in kind] if pa.types.is_struct(kind) else []
             if len(found := find_column(step, names)) != 1:

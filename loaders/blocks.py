@@ -1,7 +1,6 @@
 """Turns a stream into blocks of UTF-8 that end where a record does."""
 
 import codecs
-import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -21,15 +20,16 @@ Bytes = bytes | bytearray
 
 NEWLINE = ord("\n")
 _FIRST_READ = 64 << 10  # Python sets aside all that a read asks for, and most small files need no more.
-_SCAN_BYTES = 256 << 10  # Stays in the processor's cache.
+_SCAN_BYTES = 256 << 10
+_SAMPLE_BYTES = 16 << 10
 
 # Bytes that are invalid in another encoding become a surrogate, and so invalid UTF-8: one check finds both.
 MARK_INVALID = "databundle.mark"
-codecs.register_error(MARK_INVALID, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(MARK_INVALID, lambda error: ("\udcff", error.end))
 
 
-def read_blocks(stream: Reader, length: int | None = None) -> Iterator[bytes]:
-    """The stream, or its next `length` bytes."""
+def read_blocks(stream: Reader, length: int | None = None, *, aligned: bool = False) -> Iterator[bytes]:
+    """The stream, or its next `length` bytes. `aligned` seeks ahead to a line end, which saves copying the block."""
     full = batch_bytes()
     size = min(full, _FIRST_READ)
     while block := stream.read(size if length is None else min(size, length)):
@@ -37,17 +37,17 @@ def read_blocks(stream: Reader, length: int | None = None) -> Iterator[bytes]:
         if len(block) < size:
             return
         length, size = length and length - len(block), full
+        if aligned:
+            here = stream.tell()
+            stream.seek(here + size)
+            size += len(stream.readline(min(_SCAN_BYTES, full)))
+            stream.seek(here)
 
 
 def text_blocks(entry: Entry, *, verbatim: bool = False) -> Iterator[bytes]:
     """The entry as UTF-8, yet unchecked, with `\\n` for each line end. A range has the lines that begin in it."""
-    length = None
-    if entry.start or entry.stop is not None:
-        if not entry.owns(begin := line_start(entry.stream, entry.start)):
-            return
-        length = None if entry.stop is None else line_start(entry.stream, entry.stop) - begin
-        entry.stream.seek(begin)
-    blocks = read_blocks(entry.stream, length)
+    is_plain_file = not entry.depth and not entry.kind.compression and entry.stream.seekable()
+    blocks = _range_blocks(entry) if entry.is_range else read_blocks(entry.stream, aligned=is_plain_file)
     if not entry.options.is_utf8:
         blocks = _transcoded(blocks, entry)
     if not entry.start and not verbatim and not entry.options.conventions.keeps_bom:
@@ -55,13 +55,22 @@ def text_blocks(entry: Entry, *, verbatim: bool = False) -> Iterator[bytes]:
     yield from blocks if verbatim else with_newlines(blocks)
 
 
-def line_start(stream: Reader, offset: int) -> int:
-    """The first offset from this one on where a line begins. It gives up after more than one record may hold."""
-    if not offset:
-        return 0
-    stream.seek(offset - 1)
-    while (line := stream.readline(_SCAN_BYTES)) and not line.endswith(b"\n"):
-        if stream.tell() - offset > limits.MAX_RECORD_BYTES:
+def _range_blocks(entry: Entry) -> Iterator[bytes]:
+    stream = entry.stream
+    if not entry.owns(begin := _line_start(stream, entry.start, entry.stop)):
+        return
+    block = b""
+    for block in read_blocks(stream, None if entry.stop is None else entry.stop - begin, aligned=True):
+        yield block
+    while not block.endswith(b"\n") and (block := stream.readline(min(_SCAN_BYTES, batch_bytes()))):
+        yield block
+
+
+def _line_start(stream: Reader, offset: int, stop: int | None) -> int:
+    """Move to the first line that begins at `offset` or later, or else to somewhere past `stop`."""
+    stream.seek(max(offset - 1, 0))
+    while offset and (stop is None or stream.tell() < stop):
+        if stream.readline(_SCAN_BYTES)[-1:] in (b"\n", b""):
             break
     return stream.tell()
 
@@ -109,6 +118,10 @@ def cut_blocks(
     """Pieces of whole records. `boundary(data, new)` is where the last one ends, or 0; none ended before `new`."""
     data, line = bytearray(), 1
     for block in blocks:
+        if not data and boundary is after_last_line and block.endswith(b"\n"):
+            yield Piece(parser, source, block, len(block), line, count := count_lines(block))
+            line += count
+            continue
         data += block
         if end := boundary(data, len(data) - len(block)):
             rest = data[end:]
@@ -127,16 +140,23 @@ def lines_before(stream: Reader, offset: int) -> int:
     """How many lines of a file come before the range that starts at `offset`."""
     if not offset:
         return 0
-    length = line_start(stream, offset)
-    stream.seek(0, io.SEEK_SET)
+    length = _line_start(stream, offset, None)
+    stream.seek(0)
     return sum(map(count_lines, with_newlines(read_blocks(stream, length))))
 
 
 def count_lines(data: Bytes) -> int:
-    if len(data) < _FIRST_READ:  # NumPy gives up the GIL, and getting it back costs more than this count.
-        return data.count(b"\n")
-    view = np.frombuffer(data, np.uint8)
-    return sum(int(np.count_nonzero(part == NEWLINE)) for part in np.array_split(view, len(view) // (4 << 20) + 1))
+    return data.count(b"\n") if len(data) < _FIRST_READ else len(find_all(data, NEWLINE))
+
+
+def find_all(data: Bytes, byte: int) -> Offsets:
+    if data.count(byte, 0, _SAMPLE_BYTES) > _SAMPLE_BYTES // 500:
+        view, step = np.frombuffer(data, np.uint8), 4 * _SCAN_BYTES
+        return np.concatenate([(view[at : at + step] == byte).nonzero()[0] + at for at in range(0, len(view), step)])
+    found, at = [], -1  # Where they are far apart, `find` is several times as fast as NumPy.
+    while (at := data.find(byte, at + 1)) >= 0:
+        found.append(at)
+    return np.array(found, np.int64)
 
 
 @dataclass(frozen=True)
@@ -152,11 +172,6 @@ class Joined:
         data = pieces[0].data if len(pieces) == 1 else b"".join(piece.data for piece in pieces)
         return cls(pieces, data, np.cumsum([0, *(len(piece.data) for piece in pieces)]))
 
-    def newlines(self) -> Offsets:
-        view = np.frombuffer(self.data, np.uint8)
-        steps = range(0, len(view) + 1, 4 << 20)
-        return np.concatenate([np.flatnonzero(view[at : at + steps.step] == NEWLINE) + at for at in steps])
-
     def places(self, starts: Offsets, newlines: Offsets) -> tuple[list[Source], Offsets, Offsets]:
         """The arguments of `Batch.with_places` for records that begin at these offsets."""
         piece = np.searchsorted(self.offsets, starts, "right") - 1
@@ -168,3 +183,12 @@ def spans(data: Bytes, offsets: Offsets) -> pa.Array:
     """The bytes between each offset and the next, without a copy."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def every_other(array: pa.Array) -> pa.Array:
+    evens = np.arange(0, len(array), 2, np.int64)  # Wrapped by hand, as pa.array would import pandas.
+    return (
+        array[:1]
+        if len(evens) == 1
+        else array.take(pa.Array.from_buffers(pa.int64(), len(evens), [None, pa.py_buffer(evens)]))
+    )

@@ -55,6 +55,7 @@ class _Decompressed(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        starved = False
         while True:
             data = b""
             if self._decompressor.eof:
@@ -64,8 +65,12 @@ class _Decompressed(io.RawIOBase):
                         return 0
                     data = data.lstrip(b"\0")
                 self._decompressor = _DECOMPRESSORS[self._compression]()
-            elif self._decompressor.needs_input:
+            elif starved or self._decompressor.needs_input:
                 data = self._stream.read(_INPUT_BYTES)
+                if starved and not data:
+                    raise InputError(
+                        f"{self._place} is cut short: its {self._compression} data has no end. Fetch it again."
+                    )
             try:
                 output = self._decompressor.decompress(data, len(buffer))
             except Exception as error:  # Each library has an error class of its own.
@@ -76,9 +81,4 @@ class _Decompressed(io.RawIOBase):
             if output:
                 buffer[: len(output)] = output
                 return len(output)
-            if not data and not self._decompressor.eof:
-                if self._decompressor.needs_input and self._stream.peek(1):
-                    continue
-                raise InputError(
-                    f"{self._place} is cut short: its {self._compression} data has no end. Fetch it again."
-                )
+            starved = True

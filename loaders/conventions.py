@@ -23,7 +23,13 @@ _FORMATS = {
     **dict.fromkeys(["text", "txt"], PLAIN_TEXT),
     **dict.fromkeys(["parquet", "pq"], PARQUET),
     **dict.fromkeys(["arrow", "arrows", "feather", "ipc"], ARROW),
-    "json": JSON, "csv": CSV, "tsv": TSV, "rawtsv": RAW_TSV, "dat": DAT, "zip": ZIP, "tar": TAR,
+    "json": JSON,
+    "csv": CSV,
+    "tsv": TSV,
+    "rawtsv": RAW_TSV,
+    "dat": DAT,
+    "zip": ZIP,
+    "tar": TAR,
 }
 _SHORT_FORMS = {"tgz": "tar.gz", "tbz2": "tar.bz2", "txz": "tar.xz", "tzst": "tar.zst"}
 _OPENWEBTEXT_PART = re.compile(r"urlsf_subset.*_data\.xz$")

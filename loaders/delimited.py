@@ -28,30 +28,38 @@ class _Lines:
         errors = "surrogateescape" if entry.options.is_utf8 else MARK_INVALID
         self._text = io.TextIOWrapper(entry.stream, entry.options.encoding, errors, newline="")
         self._entry = entry
-        self._count = 0
+        self.count = 0
         self.start_row()
 
     def start_row(self) -> None:
-        self.first, self.size = self._count + 1, 0
+        self.first, self.size = self.count + 1, 0
         self.refusal: Refused | None = None
 
     def __iter__(self) -> Iterator[str]:
         limit = limits.MAX_RECORD_BYTES // _LIMIT_SHARE
         while line := self._text.readline(limit + 1):
-            self._count += 1
+            self.count += 1
             self.size += len(line)
             if self.size > limit:
                 place = self._entry.source.place(self.first)
                 limits.check_record_size(self.size, place, "Is a closing quote missing?", _LIMIT_SHARE)
             if not line.isascii() and self.refusal is None:
                 self._check(line)
-            yield line.removeprefix("\ufeff") if self._count == 1 else line
+            yield line.removeprefix("\ufeff") if self.count == 1 else line
 
     def _check(self, line: str) -> None:
         try:
             line.encode(errors="surrogateescape").decode()
         except UnicodeDecodeError as error:
             self.refusal = invalid_bytes(error, self._entry.options)
+
+    def skip_empty(self, delimiters: str) -> str:
+        """The first line that has more than space and delimiters."""
+        for line in self:
+            if line.strip(" \r\n" + delimiters):
+                return line
+            self.start_row()
+        return ""
 
     def release(self) -> None:
         self._text.detach()  # Otherwise it would close a stream that is not its own.
@@ -69,14 +77,15 @@ def _cut(usual: str, quoting: Any, entry: Entry) -> Iterator[Piece]:
 
 def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tuple[int, Any, int]]:
     """The line, the record and the size of each row."""
-    options, remaining = entry.options, iter(lines)
-    first = next((line for line in remaining if line.strip() or lines.start_row()), "")  # type: ignore[func-returns-value]
+    options = entry.options
     delimiter = options.delimiter
+    first = lines.skip_empty(delimiter or _USUAL_DELIMITERS)
     if first.startswith("sep=") and len(first.rstrip("\r\n")) == 5 and first[4] != '"':  # Excel's own hint.
         lines.start_row()
-        delimiter, first = delimiter or first[4], next(remaining, "")
+        delimiter = delimiter or first[4]
+        first = lines.skip_empty(delimiter)
     delimiter = delimiter or _delimiter(first, usual, options)
-    reader = csv.reader(chain([first], remaining), delimiter=delimiter, quoting=quoting, strict=True)
+    reader = csv.reader(chain([first], lines), delimiter=delimiter, quoting=quoting, strict=True)
     header = list(options.headers or ())
     wanted = _wanted(header, entry, 0) if header else {}
     while True:
@@ -86,7 +95,7 @@ def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tup
         except StopIteration:
             return
         except csv.Error as error:
-            record = _bad_quotes(error, delimiter, entry, lines.first)
+            record = _bad_quotes(error, delimiter, entry, lines)
         record = lines.refusal or record
         if record and not header:
             raise InputError(f"{entry.source.place(lines.first)}: {record.args[1]}")
@@ -113,11 +122,12 @@ def _delimiter(line: str, usual: str, options: Options) -> str:
     return usual
 
 
-def _bad_quotes(error: csv.Error, delimiter: str, entry: Entry, line: int) -> Refused:
+def _bad_quotes(error: csv.Error, delimiter: str, entry: Entry, lines: _Lines) -> Refused:
     remedy = "If quotes are ordinary characters in this file, pass --format rawtsv"
     remedy += "." if delimiter == "\t" else f" --delimiter {delimiter!r}."
-    if "end of data" in str(error):  # Skipping this would lose all the rows that the cell has swallowed.
-        raise InputError(f"{entry.source.place(line)}: a quote is never closed, or the file is cut short. {remedy}")
+    if "end of data" in str(error) or lines.count > lines.first:  # Skipping would lose the rows that it swallowed.
+        place = entry.source.place(lines.first)
+        raise InputError(f"{place}: a quote is never closed properly, or the file is cut short. {remedy}")
     return Refused("bad CSV", f"A quoted cell goes on after its closing quote; quotes inside must be doubled. {remedy}")
 
 

@@ -22,6 +22,7 @@ from databundle.terminal import log, printable
 Path = str | os.PathLike[str]
 Splits = dict[str, list[Input]]
 
+CC100_NAME = re.compile(r"cc100-([a-z]{2,3}(?:[-_][A-Za-z]+)?)")
 _SPLITS = ("train", "dev", "valid", "validation", "test")
 _WORD = re.compile(r"[^\W_]+")
 _NOTES = re.compile(r"(^|/)(readme|licen[cs]e|copying|notice)(\.txt)?$", re.IGNORECASE)
@@ -33,7 +34,7 @@ class MissingInputError(InputError, FileNotFoundError):
 
 def addresses(paths: Path | Iterable[Path]) -> list[str]:
     """Each path, glob, URL or dataset on its own, in a form that means the same from any working folder."""
-    found = []
+    found: list[str] = []
     for path in paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"An input is a path or URL, not {type(path).__name__}. DataSet takes data in memory.")
@@ -53,6 +54,8 @@ def _comma_list(text: str) -> list[str]:
 
 
 def _anchored(address: str) -> str:
+    if (language := CC100_NAME.fullmatch(address)) and not os.path.lexists(address):
+        address = f"{huggingface.PREFIX}{huggingface.CC100}:{language[1]}"
     if huggingface.is_dataset_name(address):
         return huggingface.absolute_name(address)
     if is_remote(address) or os.path.lexists(path := absolute(address)):
@@ -108,12 +111,12 @@ class Finder:
                 return {"train": self._listed(files, re.sub(r"\[(.)\]", r"\1", fixed) + "/", address)}
             if is_remote(address) and isinstance(found := look_up(address), File):
                 return {"train": [self._named(found, self.options)]}
-        raise _missing(address)
+        raise missing_input(address)
 
     def _dataset(self, splits: huggingface.Splits, options: Options) -> Splits:
         def named(address: str) -> Input:
             if not isinstance(file := look_up(address), File):
-                raise _missing(address)
+                raise missing_input(address)
             return self._named(file, options)
 
         return {name: list(map(named, files)) for name, files in splits.items()}
@@ -157,7 +160,7 @@ class Finder:
         return bool(re.match(r"\.meta/|_[^/]*\.(bin|idx)$", file.address[len(prefix) :]))
 
 
-def _missing(address: str) -> MissingInputError:
+def missing_input(address: str) -> MissingInputError:
     if _is_glob(address):
         return MissingInputError(f"No file matches {redact(address)}. Check the pattern; ** reaches into folders.")
     folder, name = os.path.split(address)

@@ -50,8 +50,8 @@ def look_up(address: str) -> File | bool:
         try:
             if not is_remote(address):
                 return os.path.isdir(address) or _local_file(address)
-            filesystem, path = open_filesystem(address)
-            info = filesystem.info(path, **_web_options(address))
+            filesystem, path = _filesystem(address)
+            info = filesystem.info(path)
         except (FileNotFoundError, NotADirectoryError) as error:
             # fsspec's HTTP client reports every failure as a missing file.
             if is_web(address) and error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):
@@ -67,7 +67,7 @@ def list_folder(folder: str, *, recursive: bool) -> list[File]:
     with _reaching(folder):
         if not is_remote(folder):
             return sorted(_walk(folder, recursive, ()), key=lambda file: file.address)
-        filesystem, path = open_filesystem(folder)
+        filesystem, path = _filesystem(folder)
         found = filesystem.find(path, maxdepth=None if recursive else 1, detail=True)
         return [
             _remote_file(folder.rstrip("/") + name.removeprefix(path.rstrip("/")), info)
@@ -81,17 +81,17 @@ def match(pattern: str, *, recursive: bool) -> list[File]:
     found: list[File] = []
     with _reaching(pattern):
         if is_remote(pattern):
-            filesystem, path = open_filesystem(pattern)
+            filesystem, path = _filesystem(pattern)
             for name, info in filesystem.glob(path, detail=True).items():
                 address = name if is_remote(name) else pattern.removesuffix(path.lstrip("/")) + name.lstrip("/")
                 if info["type"] == "directory":
                     found += list_folder(address, recursive=recursive)
                 elif not name.endswith("/"):
-                    found.append(look_up(address) if is_web(address) else _remote_file(address, info))  # type: ignore[arg-type]
+                    found.append(_remote_file(address, info))
         else:
             for name in map(os.path.normpath, glob.iglob(pattern, recursive=True)):
                 found += _walk(name, recursive, ()) if os.path.isdir(name) else [_listed(name)]
-    return sorted(set(filter(None, found)), key=lambda file: file.address)
+    return sorted(set(found), key=lambda file: file.address)
 
 
 def _walk(folder: str, recursive: bool, parents: tuple[str, ...]) -> Iterator[File]:
@@ -126,6 +126,7 @@ def _remote_file(address: str, info: Mapping[str, Any]) -> File:
 
 def open_file(file: File, *, seeking: bool = False) -> Reader:
     """Open a file to read. One on the web is a single download, unless `seeking` and its server takes ranges."""
+    stream: Reader
     with _reaching(file.address):
         if is_remote(file.address):
             opened = _open_remote(file, seeking)
@@ -140,11 +141,11 @@ def open_file(file: File, *, seeking: bool = False) -> Reader:
 
 
 def _open_remote(file: File, seeking: bool) -> Any:
-    filesystem, path = open_filesystem(file.address)
-    web = _web_options(file.address)
+    filesystem, path = _filesystem(file.address)
+    web = is_web(file.address)
     if not web or (seeking and file.size > _REMOTE_BLOCK):
         blocks = {"block_size": _REMOTE_BLOCK, "cache_type": "blockcache", "cache_options": {"maxblocks": 8}}
-        opened = filesystem.open(path, "rb", **blocks, **web)
+        opened = filesystem.open(path, "rb", **blocks)
         if not web:
             return opened
         with contextlib.suppress(ValueError):  # How fsspec says that the server ignores ranges.
@@ -152,16 +153,17 @@ def _open_remote(file: File, seeking: bool) -> Any:
             opened.read(1)
             opened.seek(0)
             return opened
-    return filesystem.open(path, "rb", block_size=0, **web)
+    return filesystem.open(path, "rb", block_size=0)
 
 
-def _web_options(address: str) -> dict[str, Any]:
+def _filesystem(address: str) -> tuple[Any, str]:
     if not is_web(address):
-        return {}
+        return open_filesystem(address)
     import aiohttp
+    import fsspec
 
-    # The default would end any download after five minutes.
-    return {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=_STALL_SECONDS)}
+    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=_STALL_SECONDS)  # By default, five minutes in all.
+    return fsspec.filesystem("http", client_kwargs={"timeout": timeout}, use_listings_cache=False), address
 
 
 class _Remote(io.RawIOBase):

@@ -10,6 +10,7 @@ from databundle.loaders.files import File, absolute, look_up, open_file
 from databundle.loaders.options import Options
 
 PREFIX = "hf:"
+CC100 = "eson/cc100-samples"  # What the short name cc100-LANG stands for.
 Splits = dict[str, list[str]]
 
 _BUILDERS = ("parquet", "arrow", "json", "csv", "text")

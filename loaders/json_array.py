@@ -18,7 +18,6 @@ _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np
 
 
 def _cut(entry: Entry) -> Iterator[Piece]:
-    is_range = bool(entry.start) or entry.stop is not None
     blocks = text_blocks(replace(entry, start=0, stop=None))
     blank_lines, first = 0, b""
     for first in blocks:
@@ -27,9 +26,7 @@ def _cut(entry: Entry) -> Iterator[Piece]:
         blank_lines, first = blank_lines + first.count(b"\n"), b""
     blocks = chain((b"\n" * min(left, 1 << 20) for left in range(blank_lines, 0, -(1 << 20))), [first], blocks)
     if not first.lstrip().startswith(b"["):
-        if is_range:
-            entry.stream.seek(0)
-        yield from cut_lines(entry, None if is_range else blocks)
+        yield from cut_lines(entry, None if entry.is_range else blocks)
     elif not entry.start:  # An array cannot be entered in the middle, so the first range takes all of it.
         rows = entry.source._replace(unit="row")
         yield from cut_blocks(_as_lines(blocks, entry.source), _parse, rows, "Is a bracket missing there?")

@@ -9,13 +9,27 @@ import pyarrow as pa
 import pyarrow.json
 
 from databundle.batch import Batch
-from databundle.loaders.blocks import Bytes, Joined, cut_blocks, lines_before, text_blocks
+from databundle.loaders.blocks import (
+    NEWLINE,
+    Bytes,
+    Joined,
+    cut_blocks,
+    every_other,
+    find_all,
+    lines_before,
+    spans,
+    text_blocks,
+)
 from databundle.loaders.options import MAX_NESTING, Options
 from databundle.loaders.pieces import Entry, Format, Piece
 from databundle.loaders.rows import TEXT, TEXTS, Refused, RowBuilder, invalid_bytes, is_valid_text, placed
 
 _TOO_DEEP = ("nested too deeply", f"The record is nested deeper than the limit of {MAX_NESTING} levels.")
 _SAMPLE_BYTES = 1 << 20
+_LONGEST_ESCAPE_RUN = 200
+_WORD = r"(?:null|true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)[,}\] \t]"
+_STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
+_TOKENS = rf"^(?:[][{{}},: \t\n]|{_WORD}|{_STRING})*$"
 
 
 def cut_lines(entry: Entry, blocks: Iterable[Bytes] | None = None) -> Iterator[Piece]:
@@ -80,7 +94,7 @@ def parse_with_arrow(pieces: Sequence[Piece], options: Options) -> Batch | None:
     if options.columns or options.all_columns:  # Arrow would guess their types, and make dates of text.
         return None
     joined = Joined.of(pieces)
-    newlines = joined.newlines()
+    newlines = find_all(joined.data, NEWLINE)
     starts = np.append(0, newlines[:-1] + 1)
     starts, ends = starts[starts < newlines], newlines[starts < newlines]
     view = np.frombuffer(joined.data, np.uint8)
@@ -89,15 +103,13 @@ def parse_with_arrow(pieces: Sequence[Piece], options: Options) -> Batch | None:
     if not len(starts) or (view[starts] != ord("{")).any() or (view[ends - 1] != ord("}")).any():
         return None
     sample = _record(joined.data[starts[0] : ends[0]], options) if ends[0] - starts[0] < _SAMPLE_BYTES else None
-    paths = [key.split(".") for key in options.keys]
-    try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(pa.py_buffer(joined.data)),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(view) + 1),
-            pyarrow.json.ParseOptions(pa.schema(_fields(paths, sample)), unexpected_field_behavior="ignore"),
-        )
-    except (pa.ArrowException, UnicodeError):
-        return None
+    schema = pa.schema(_fields([key.split(".") for key in options.keys], sample))
+    has_other_keys = isinstance(sample, dict) and len(sample) > len(schema)
+    table = None if has_other_keys else _read(joined.data, schema, "error")
+    if table is None:
+        table = _read(joined.data, schema, "ignore")
+        if table is None or not _ignored_parts_are_json(joined):
+            return None
     if table.num_rows != len(starts):
         return None
     while any(pa.types.is_struct(field.type) for field in table.schema):
@@ -111,8 +123,41 @@ def parse_with_arrow(pieces: Sequence[Piece], options: Options) -> Batch | None:
     return placed(columns, *joined.places(starts, newlines), ())
 
 
+def _read(data: Bytes, schema: pa.Schema, other_keys: str) -> pa.Table | None:
+    try:
+        return pyarrow.json.read_json(
+            pa.BufferReader(pa.py_buffer(data)),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_keys),
+        )
+    except (pa.ArrowException, UnicodeError):
+        return None
+
+
+def _ignored_parts_are_json(joined: Joined) -> bool:
+    """In what it ignores, Arrow lets some bad tokens pass: `nan` for null, long numbers like 007, escapes in keys."""
+    import pyarrow.compute as pc
+
+    view, quotes = np.frombuffer(joined.data, np.uint8), find_all(joined.data, ord('"'))
+    real, suspects = np.ones(len(quotes), bool), np.arange(len(quotes))
+    for distance in range(1, _LONGEST_ESCAPE_RUN):
+        if not len(suspects := suspects[view[quotes[suspects] - distance] == ord("\\")]):
+            break
+        real[suspects] ^= True
+    if len(suspects) or len(quotes := quotes[real]) % 2:
+        return False
+    # Arrow has checked the strings that are values, and they are most of the bytes: leave out the long ones.
+    opens, closes = quotes[::2], quotes[1::2]
+    checked = (closes - opens > 64) & np.isin(view[closes + 1], list(b",]}"))
+    edges = np.concatenate([[0], np.column_stack([opens + 1, closes])[checked].ravel(), [len(view)]])
+    rest = every_other(spans(joined.data, edges))
+    size = len(view) - int((closes - opens - 1)[checked].sum())
+    return bool(pc.match_substring_regex(spans(rest.buffers()[2], np.array([0, size])), _TOKENS)[0].as_py())
+
+
 def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return array if array.type == TEXT else array.cast(TEXTS)
 
 
 def _fields(paths: Sequence[Sequence[str]], sample: Any) -> list[pa.Field]:
@@ -122,7 +167,9 @@ def _fields(paths: Sequence[Sequence[str]], sample: Any) -> list[pa.Field]:
         value = sample.get(name) if isinstance(sample, dict) else None
         inner = [path[1:] for path in paths if path[0] == name and path[1:]]
         fields.append(
-            pa.field(name, pa.struct(_fields(inner, value)) if inner else TEXTS if type(value) is list else TEXT)
+            pa.field(
+                name, pa.struct(_fields(inner, value)) if inner else pa.list_(TEXT) if type(value) is list else TEXT
+            )
         )
     return fields
 

@@ -1,6 +1,5 @@
 """`load`: from paths to a bundle whose splits are read when they are needed."""
 
-import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from databundle.loaders.files import absolute
 from databundle.loaders.neox import NeoX
 from databundle.loaders.options import Options
 from databundle.loaders.partitions import Input, plan
+from databundle.loaders.shards import is_shards, load_shards
 from databundle.partition import InputFile, Origin
 from databundle.stream import Stream
 
@@ -129,12 +129,8 @@ def _shards(given: list[str] | dict[str, list[str]], format: str | None) -> Data
         if format == "megatron":
             raise UsageError("Megatron shards are loaded from one prefix. Join several with `databundle merge`.")
         return None
-    try:
-        shards = importlib.import_module("databundle.loaders.shards")
-    except ModuleNotFoundError:
-        return None
-    if format == "megatron" or (format is None and shards.is_shards(given[0])):
-        return shards.load_shards(given[0])
+    if format == "megatron" or (format is None and is_shards(given[0])):
+        return load_shards(given[0])
     return None
 
 

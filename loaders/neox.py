@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from databundle.batch import Batch
 from databundle.loaders.archives import TAR, ZIP
-from databundle.loaders.blocks import Joined, cut_blocks, spans, text_blocks
+from databundle.loaders.blocks import NEWLINE, Joined, cut_blocks, find_all, spans, text_blocks
 from databundle.loaders.conventions import Conventions
 from databundle.loaders.dat import DAT
 from databundle.loaders.json_array import JSON
@@ -33,7 +33,7 @@ def _cut_raw_lines(entry: Entry) -> Iterator[Piece]:
 
 def _parse_raw_lines(pieces: Sequence[Piece], options: Options) -> Batch:
     joined = Joined.of(pieces)
-    newlines = joined.newlines()
+    newlines = find_all(joined.data, NEWLINE)
     offsets = np.union1d(newlines + 1, joined.offsets)
     return text_batch(spans(joined.data, offsets), *joined.places(offsets[:-1], newlines), options)
 

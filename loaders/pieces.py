@@ -74,6 +74,10 @@ class Entry:
     stop: int | None = None  # None for the end of the file.
     depth: int = 0  # How many archives it lies in.
 
+    @property
+    def is_range(self) -> bool:
+        return bool(self.start) or self.stop is not None
+
     def owns(self, offset: int) -> bool:
         return self.start <= offset and (self.stop is None or offset < self.stop)
 
@@ -144,10 +148,10 @@ def read_ahead(
                 return ready[:done], group[number:]
         return ready, []
 
-    groups = list(grouped(items, size, batch_bytes()))
     if len(items) == 1:
         yield from cut_item(items[0])
         return
+    groups = list(grouped(items, size, batch_bytes()))
     with contextlib.closing(ordered_map(attempt, groups, min(threads, len(groups)))) as attempts:
         for ready, left in attempts:
             yield from ready

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.batch import HIDDEN, BadRecord, Batch, Source, owner, unrepaired
-from databundle.cells import to_cells, to_column
+from databundle.cells import PICKLED, joined, to_column
 from databundle.loaders.options import Options
 
 TEXT = pa.large_string()
@@ -118,11 +118,14 @@ class RowBuilder:
                 raise Refused("missing key", missing(key, _keys_near(record, key), "key"))
         row = {key: as_text(values[key], key, options) for key in options.keys}
         if options.all_columns:
+            if any(key.startswith(HIDDEN) or _SURROGATE.search(key) for key in record):
+                raise Refused("not text", "A key is not text, and cannot name a field. List the columns to read.")
             return row | {key: value for key, value in record.items() if key not in row}
         return row | {name: values[key] for key, name in options.columns}
 
     def batch(self) -> Batch:
-        options, columns = self._options, {}
+        options = self._options
+        columns: dict[str, pa.Array] = {}
         for key in options.keys:
             columns |= text_columns(key, [row[key] for row in self._rows])
         met = (name for row in self._rows for name in row) if options.all_columns and not options.columns else ()
@@ -185,10 +188,7 @@ def concatenate(batches: Sequence[Batch], options: Options) -> Batch:
         parts = [batch[name] if name in batch else pa.nulls(len(batch), some.type) for batch in filled]
         if owner(name) in options.keys and any(batch[owner(name)].type == TEXTS for batch in filled):
             parts = [part if pa.types.is_large_list(part.type) else _one_item_lists(part) for part in parts]
-        if name.startswith(HIDDEN) or all(part.type == parts[0].type for part in parts):
-            columns[name] = pa.concat_arrays(parts) if len(parts) > 1 else parts[0]
-        else:
-            columns[name] = to_column([cell for part in parts for cell in to_cells(part)])
+        columns[name] = joined(parts, PICKLED) if len(parts) > 1 else parts[0]
     counts = sum((batch.counts for batch in batches), Counter[tuple[str, str]]())
     return Batch(pa.RecordBatch.from_pydict(columns), counts, tuple(bad for batch in batches for bad in batch.bad))
 

@@ -9,7 +9,18 @@ import pyarrow as pa
 
 from databundle.batch import BadRecord, Batch, Source
 from databundle.errors import InputError
-from databundle.loaders.blocks import Joined, Offsets, cut_blocks, lines_before, spans, text_blocks, with_newlines
+from databundle.loaders.blocks import (
+    NEWLINE,
+    Joined,
+    Offsets,
+    cut_blocks,
+    every_other,
+    find_all,
+    lines_before,
+    spans,
+    text_blocks,
+    with_newlines,
+)
 from databundle.loaders.options import Options, check_record_size
 from databundle.loaders.pieces import Entry, Format, Piece
 from databundle.loaders.rows import TEXT, invalid_bytes, is_valid_text, placed
@@ -24,7 +35,7 @@ def _cut(entry: Entry) -> Iterator[Piece]:
     if options.split_docs == "line":
         return cut(lines_before=lambda: lines_before(entry.stream, entry.start))
     if options.split_docs == "paragraph":
-        return cut(boundary=_after_last_paragraph, ending=b"\n")
+        return cut(boundary=_after_last_paragraph)
     if options.doc_separator:
         return cut(boundary=partial(_after_last_separator, _separator(options)), ending=b"")
     return whole_document(blocks, entry.source)
@@ -64,7 +75,7 @@ def parse_whole(pieces: Sequence[Piece], options: Options) -> Batch:
 
 def _parse_split(pieces: Sequence[Piece], options: Options) -> Batch:
     joined = Joined.of(pieces)
-    newlines = joined.newlines()
+    newlines = find_all(joined.data, NEWLINE)
     if options.doc_separator:
         starts, ends = _between_separators(joined, _separator(options))
     else:
@@ -75,9 +86,7 @@ def _parse_split(pieces: Sequence[Piece], options: Options) -> Batch:
         starts, ends = starts[filled & ~follows], ends[filled & ~np.append(follows[1:], False)]
     else:
         starts, ends = starts[filled], ends[filled]
-    documents = _with_gaps(joined, starts, ends)
-    if len(starts) > 1:
-        documents = documents.take(_arrow(np.arange(0, len(documents), 2)))
+    documents = every_other(_with_gaps(joined, starts, ends))
     return text_batch(documents, *joined.places(starts, newlines), options)
 
 
@@ -98,10 +107,6 @@ def _has_text(joined: Joined, starts: Offsets, ends: Offsets) -> np.ndarray:
 
     found = pc.match_substring_regex(_with_gaps(joined, starts, ends), r"[^ \t\n]")
     return np.unpackbits(np.frombuffer(found.buffers()[1], np.uint8), count=len(found), bitorder="little")[::2] > 0
-
-
-def _arrow(numbers: Offsets) -> pa.Array:
-    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])  # pa.array imports pandas.
 
 
 def text_batch(

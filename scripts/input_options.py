@@ -87,12 +87,15 @@ def _splits(values: Sequence[str] | None) -> list[str] | dict[str, list[str]]:
 def default_prefix(args: argparse.Namespace) -> str:
     """A name for the output, from the first input: `enwik8` for data/enwik8.jsonl.zst."""
     from databundle.loaders.conventions import without_extensions
-    from databundle.loaders.discovery import addresses
+    from databundle.loaders.discovery import CC100_NAME, addresses
     from databundle.loaders.files import base_name, is_web
     from databundle.loaders.huggingface import PREFIX, is_dataset_name
 
     splits = _splits(args.input)
-    address = addresses(next(iter(splits.values())) if isinstance(splits, dict) else splits)[0]
+    first = (next(iter(splits.values())) if isinstance(splits, dict) else splits)[0]
+    if CC100_NAME.fullmatch(first):
+        return first
+    address = addresses(first)[0]
     if is_dataset_name(address):
         name = base_name(address.removeprefix(PREFIX)).replace(":", "_")
     elif is_web(address) or os.path.lexists(address):

@@ -1,0 +1,48 @@
+import pytest
+
+from databundle.cells import to_cells
+from databundle.dataset import stream_of
+from databundle.loaders import load
+
+
+class Reading:
+    """All that one split gives."""
+
+    def __init__(self, paths, split="train", **options):
+        self.stream = stream_of(load(paths, **options)[split])
+        self.batches = list(self.stream.batches())
+        self.bad = [record for batch in self.batches for record in batch.bad]
+        self.reasons = [(record.line, record.reason) for record in self.bad]
+
+    def __getitem__(self, name):
+        return [cell for batch in self.batches for cell in to_cells(batch[name])]
+
+    @property
+    def texts(self):
+        return self["text"]
+
+    @property
+    def lines(self):
+        return [batch.place(row)[1] for batch in self.batches for row in range(len(batch))]
+
+
+@pytest.fixture(scope="session")
+def read():
+    return Reading
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, data):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return path
+
+    return write
+
+
+@pytest.fixture(params=[None, "7"], ids=["one batch", "many batches"])
+def any_batches(request, monkeypatch):
+    if request.param:
+        monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", request.param)
