@@ -13,12 +13,14 @@ from databundle.execution.local import spread
 from databundle.ids import id_dtype, offsets_of
 from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.fast_path import fast_path
+from databundle.tokenizers.memory import release_freed
 from databundle.tokenizers.model import Model
 from databundle.tokenizers.ragged import Indexes, Ragged
 
 Result = TypeVar("Result")
 
 _FAST_JOB_BYTES = 1 << 20
+_HUGE_BYTES = 32 << 20
 _PIECES_PER_JOB = 8
 _FEWEST_FAST_JOBS = 8  # An ordinary batch is over too soon to be worth sharing out.
 
@@ -82,4 +84,11 @@ def _in_jobs(
             raise RowError(row, failure.error) from None
 
     edges = np.searchsorted(pieces.offsets, np.arange(0, len(pieces.values), job_bytes)).tolist()
-    return spread(run, pairwise(sorted({*edges, len(pieces)}))), firsts
+    results = spread(run, pairwise(sorted({*edges, len(pieces)})))
+    return _releasing(results) if len(texts.values) > _HUGE_BYTES else results, firsts
+
+
+def _releasing(results: Iterable[Result]) -> Iterator[Result]:
+    release_freed()
+    yield from results
+    release_freed()

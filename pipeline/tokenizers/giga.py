@@ -10,6 +10,7 @@ import pyarrow as pa
 from databundle.ids import Ids, id_dtype, offsets_of
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
+from databundle.tokenizers.memory import private_bytes, release_freed
 from databundle.tokenizers.ragged import Indexes, Ragged
 
 # GPT-NeoX has added tokens for runs of spaces, and splitting text at them costs gigatoken more than all its other
@@ -91,20 +92,19 @@ class Gigatoken:
         else:
             ids = _encode_buffers(encoder, texts)
         idle.append(encoder)
+        del idle, encoder  # They may be about to go.
         if len(texts.values) > _SMALL_BYTES:
             self._bound_memory()
         return Ragged(ids.values.astype(self._dtype), ids.offsets)
 
     def _bound_memory(self) -> None:
         """An encoder remembers every word it has seen, and can neither be capped nor asked for its size."""
-        import psutil
-
-        usage = psutil.Process().memory_info()
-        memory = usage.rss - getattr(usage, "shared", 0)  # Without mapped files.
+        memory = private_bytes()
         self._memory_before = before = min(memory, self._memory_before or memory)
         if memory - before > _CACHE_BYTES * max(self._encoders, 2):
             # Those in use go back to the old list, and are freed with it.
             self._idle, self._encoders, self._memory_before = [], 0, None
+            release_freed()
 
 
 def _encode_buffers(encoder: Any, texts: Ragged) -> Ragged:

@@ -24,9 +24,9 @@ from databundle.tokenizers.giga import Gigatoken
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
 from databundle.tokenizers.ragged import Ragged
 
-_VERSION = 1
+_VERSION = 2
 _NEIGHBOURS = b"aA1!' "
-_CLASS_PROBE = "aa{0}aa{0}AA{0}11{0}!!{0}'s  {0}  !"
+_CLASS_PROBE = "aa'{0}aa{0}aa{0}AA{0}11{0}!!{0}'s  {0}  !"
 _NFC_PROBE = "e\u0301{0}\u0323 e\u0345{0}\u0334"
 _UNIFORM = ("Lo", "Co")  # Nine tenths of all characters. A run of them splits wherever one is of another class.
 _RUN = 64
