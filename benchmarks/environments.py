@@ -2,6 +2,7 @@
 
 import configparser
 import contextlib
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,8 @@ _PROJECT = PROGRAMS.parent.parent
 RAY_ON_LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Also on Linux, this stops Ray from looking for an outward address.
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),  # For this one cluster and its drivers.
 }
 
 
