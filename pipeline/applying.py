@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from databundle.batch import HIDDEN, Batch
+from databundle.batch import HIDDEN, Batch, unrepaired
 from databundle.boxing import PICKLED, Shelf
 from databundle.cells import joined, to_cells, to_column
 from databundle.columns import Cells, as_list
 from databundle.display import head
-from databundle.errors import RowError, UsageError
+from databundle.errors import InputError, RowError, UsageError
 from databundle.execution.local import ordered_map
 from databundle.field_stages import blame
 from databundle.instance import Instance
@@ -132,6 +132,9 @@ class _LazyCall(Stage):
         self.num_proc = num_proc if num_proc > 1 else None
 
     def __call__(self, batch: Batch) -> Batch:
+        for name in batch.fields if self._call.field_name is None else [self._call.field_name]:
+            if unrepaired(name) in batch and (row := batch[unrepaired(name)].is_valid().index(True).as_py()) >= 0:
+                raise RowError(row, InputError(f"{name!r} has a lone surrogate. Put FixText before the function."))
         parts: dict[str, list[pa.Array]] = {name: [] for name in self.writes}
         for start in range(0, len(batch), ROWS_AT_ONCE):
             try:

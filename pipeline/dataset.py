@@ -85,7 +85,7 @@ class DataSet:
     def __getitem__(self, index: Any) -> Column | Instance | DataSet:
         if isinstance(index, str):
             return self.get_field(index)
-        if isinstance(index, slice | list | range) or getattr(index, "ndim", 0):
+        if isinstance(index, slice | list | range) or getattr(index, "ndim", 0) > 0:
             return derived(self, self._selected(index))
         if not hasattr(index, "__index__"):
             raise MissingError(
@@ -218,8 +218,8 @@ class DataSet:
 
     def _follow(self, stage: FieldStage) -> None:
         """Pad settings move and go with their field."""
-        if self._collator is not None and isinstance(stage, RenameField | DeleteField):
-            self._collator._move_field(stage.field_name, next(iter(stage.writes), None))
+        if (self._collator or self._vocabs) and isinstance(stage, RenameField | DeleteField):
+            self.collator._move_field(stage.field_name, next(iter(stage.writes), None))
 
     # Functions. With `lazy=True` there are no results yet, and each method returns the dataset.
 
@@ -413,5 +413,5 @@ def set_stream(dataset: DataSet, stream: Stream) -> None:
 def derived(dataset: DataSet, stream: Stream) -> DataSet:
     """A new dataset over `stream`, with a copy of the pad settings of `dataset`."""
     twin = DataSet(stream)
-    twin._collator, twin._vocabs, twin._padded = copy.copy(dataset._collator), dataset._vocabs, dataset._padded
+    twin._collator, twin._vocabs, twin._padded = copy.copy(dataset._collator), dict(dataset._vocabs), dataset._padded
     return twin

@@ -193,7 +193,7 @@ def _read_split(data: Path, number: int, split: Mapping[str, Any]) -> Stream:
         counts = Counter({(field_name, what): count for field_name, what, count in entry["counts"]})
         batches.append(Batch(rows, counts, tuple(BadRecord(Source(*source), *rest) for source, *rest in entry["bad"])))
     marks = {
-        name: Marks(**{key: tuple(value) if isinstance(value, list) else value for key, value in each.items()})
+        name: Marks(**each | {"head": tuple(each["head"]), "tail": tuple(each["tail"])})
         for name, each in split["marks"].items()
     }
     files = tuple(InputFile(*file) for file in split["inputs"])
