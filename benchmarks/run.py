@@ -7,6 +7,7 @@ environments are built on first use. The exit status is 1 if a case failed or ou
 import argparse
 import platform
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -57,6 +58,7 @@ def machine() -> str:
 
 def main() -> int:
     args = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that children are stopped and outputs removed.
     work = args.work.resolve()
     corpora = Corpora(work / "corpora", args.corpus and args.corpus.resolve(), args.wikipedia, args.scale)
     bench = Bench(work, corpora, args.repeats, args.patience)
