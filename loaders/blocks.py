@@ -186,7 +186,7 @@ def spans(data: Bytes, offsets: Offsets) -> pa.Array:
 
 
 def every_other(array: pa.Array) -> pa.Array:
-    evens = np.arange(0, len(array), 2, np.int64)  # Wrapped by hand, as pa.array would import pandas.
+    evens = np.arange(0, len(array), 2, dtype=np.int64)  # Wrapped by hand, as pa.array would import pandas.
     return (
         array[:1]
         if len(evens) == 1

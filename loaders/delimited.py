@@ -85,7 +85,11 @@ def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tup
         delimiter = delimiter or first[4]
         first = lines.skip_empty(delimiter)
     delimiter = delimiter or _delimiter(first, usual, options)
-    reader = csv.reader(chain([first], lines), delimiter=delimiter, quoting=quoting, strict=True)
+    # A header typed as "id, text" shows that the space belongs to the delimiter, and not to the cells.
+    padded = not options.headers and 0 < first.count(delimiter) == first.count(delimiter + " ") and delimiter != " "
+    reader = csv.reader(
+        chain([first], lines), delimiter=delimiter, quoting=quoting, skipinitialspace=padded, strict=True
+    )
     header = list(options.headers or ())
     wanted = _wanted(header, entry, 0) if header else {}
     while True:

@@ -185,11 +185,14 @@ def _by_split_word(inputs: list[Input], folder: str) -> Splits:
 
 
 def report(splits: Splits) -> None:
-    """Say which files went where, and warn of any that is read twice."""
+    """Say which files went where, and warn of any that is empty or read twice."""
     if list(splits) != ["train"]:
         for name, inputs in splits.items():
             names = [base_name(each.file.address) for each in inputs[:10]]
             log.info("Split %s: %s", printable(name), some_names(names, len(inputs)))
-    counts = Counter(each.file.address for inputs in splits.values() for each in inputs)
+    files = [each.file for inputs in splits.values() for each in inputs]
+    if empty := [file.name for file in files if not file.size and not is_web(file.address)]:
+        log.warning("Empty, perhaps from a failed export or download: %s", some_names(empty, len(empty)))
+    counts = Counter(file.address for file in files)
     if twice := [redact(address) for address, count in counts.items() if count > 1]:
         log.warning("Named more than once, and read each time: %s", some_names(twice, len(twice)))

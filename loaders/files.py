@@ -8,15 +8,16 @@ import io
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from databundle.addresses import is_remote, open_filesystem, redact
 from databundle.errors import DataBundleError, InputError, UnavailableError
 
-Reader = io.BufferedReader
+Reader = BinaryIO
 
 _REMOTE_BLOCK = 4 << 20
+_SMALL_FILE = 256 << 10
 _STALL_SECONDS = 120
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "Content-MD5", "Digest", "Last-Modified", "mtime")
 
@@ -131,6 +132,13 @@ def open_file(file: File, *, seeking: bool = False) -> Reader:
         if is_remote(file.address):
             opened = _open_remote(file, seeking)
             stream, size = io.BufferedReader(_Remote(opened, file.address)), getattr(opened, "size", None)
+        elif file.size < _SMALL_FILE:  # A third of the system calls, each of which hands the GIL to another thread.
+            descriptor = os.open(file.address, os.O_RDONLY)
+            try:
+                data = os.read(descriptor, file.size + 1)
+            finally:
+                os.close(descriptor)
+            stream, size = io.BytesIO(data), len(data)
         else:
             stream = open(file.address, "rb")  # noqa: SIM115
             size = os.fstat(stream.fileno()).st_size

@@ -73,7 +73,8 @@ def _record(line: Bytes, options: Options) -> Any:
     except RecursionError:
         return Refused(*_TOO_DEEP)
     except json.JSONDecodeError as error:
-        detail = f"Bad JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1:,}."
+        near = text[max(error.pos - 20, 0) : error.pos + 20]
+        detail = f"Bad JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1:,}, near {near!r}."
         if text.strip() == "[":
             detail += " If the file is one JSON array, pass --format json."
         elif text.strip() == "{" or error.msg == "Extra data":

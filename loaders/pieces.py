@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import lzma
 import shutil
 import tarfile
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import pyarrow as pa
 
 from databundle.batch import Batch, Source
-from databundle.errors import DataBundleError, InputError
+from databundle.errors import DataBundleError, InputError, UnavailableError
 from databundle.execution.local import ordered_map
 from databundle.loaders.compression import decompressed
 from databundle.loaders.files import Reader
@@ -99,6 +100,10 @@ def cut(entry: Entry) -> Pieces:
         except _DAMAGE as error:
             if isinstance(error.__context__, DataBundleError):  # zipfile hides a failed read behind its own error.
                 raise error.__context__ from None
+            if getattr(error, "errno", None) in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE):
+                raise UnavailableError(
+                    f"Cannot read {place}: {error}. Check its disk, and the temporary folder."
+                ) from None
             cause = " ".join(str(error).split()) or "it ends early"
             raise InputError(
                 f"{place} is damaged, cut short or not a {kind.format.name} file ({cause}). "

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.batch import HIDDEN, BadRecord, Batch, Source, owner, unrepaired
-from databundle.cells import PICKLED, joined, to_column
+from databundle.boxing import PICKLED
+from databundle.cells import joined, to_column
 from databundle.loaders.options import Options
 
 TEXT = pa.large_string()

@@ -89,6 +89,7 @@ def test_planning_opens_nothing_and_groups_small_files(tree, tmp_path, monkeypat
     tree(*(f"t/{number}.txt" for number in range(200)))
     with monkeypatch.context() as patch:
         patch.setattr(builtins, "open", None)
+        patch.setattr(os, "open", None)
         (partition,) = stream_of(load("d")["train"]).partitions
     assert len(pickle.dumps(partition)) < 150 * (len(str(tmp_path)) + 100)
     assert len(list(stream_of(load("t")["train"]).partitions[0].chunks())) == 1
@@ -109,6 +110,12 @@ def test_a_wrong_path_says_why(path, message, tree):
     os.mkfifo("pipe")
     with pytest.raises(InputError, match=message):
         load(path)
+
+
+def test_empty_and_repeated_files_are_reported(write, read, caplog):
+    empty, full = write("a.jsonl", ""), write("b.jsonl", '"b"')
+    assert read([empty, full, full]).texts == ["b", "b"]
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == [str(empty), str(full)]
 
 
 def test_a_file_that_changes_after_loading_is_not_read(write):

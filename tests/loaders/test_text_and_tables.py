@@ -89,6 +89,7 @@ def test_text_fills_one_field_only(write, read):
         ',,\n"id","text",\n1,007\n2,"a,\nb",,\n3,,\n',
         ';\nid;text\n1;007\n2;"a,\nb"\n3;\n',
         'id\ttext\r1\t007\r2\t"a,\nb"\r3\t\r',
+        'id, text\n1, 007\n2, "a,\nb"\n3, \n',
         'text\n007\n\n"a,\nb"\n""\n',
     ],
 )
