@@ -30,7 +30,6 @@ class Conventions:
     load_options: dict[str, Any] = field(default_factory=dict)
     tokenize_options: dict[str, Any] = field(default_factory=dict)
     text_pipes: Callable[[str], list[Pipe]] = lambda key: []  # Between FixText and Tokenize.
-    key_suffix: str = ""  # "_sentence" takes the place of "_document" in the file names.
 
 
 def translate(args: argparse.Namespace) -> Conventions:
@@ -52,8 +51,7 @@ def translate(args: argparse.Namespace) -> Conventions:
 
             tokenizer = build_tokenizer(args)
 
-    suffix = "_sentence" if args.split_sentences else ""
-    return Conventions(tokenizer, load_options, tokenize_options, partial(_text_pipes, args), suffix)
+    return Conventions(tokenizer, load_options, tokenize_options, partial(_text_pipes, args))
 
 
 def _text_pipes(args: argparse.Namespace, key: str) -> list[Pipe]:

@@ -143,8 +143,8 @@ def _hugging_face_flags(command: _Command) -> list[str]:
 def _hugging_face(command: _Command) -> Tokenizer:
     name, args = command.need("--tokenizer-model"), command.args
     command.take("--legacy-tokenizer")  # It adds the special tokens, as today's does.
-    tokenizer = _as_auto_tokenizer(load_tokenizer(name), trusting=bool(args.trust_remote_code))
-    tokenizer = load_tokenizer(tokenizer, added_tokens=_hugging_face_flags(command))
+    added = _hugging_face_flags(command)
+    tokenizer = _as_auto_tokenizer(load_tokenizer(name, added_tokens=added), added, trusting=args.trust_remote_code)
     if args.tokenizer_hf_no_use_fast and tokenizer.token_to_id(_WORD_START) is not None:
         raise UsageError(
             f"--tokenizer-hf-no-use-fast cannot be honoured: the slow form of {name} may give other ids, and "
@@ -160,7 +160,7 @@ def _hugging_face(command: _Command) -> Tokenizer:
     return tokenizer
 
 
-def _as_auto_tokenizer(tokenizer: Tokenizer, *, trusting: bool) -> Tokenizer:
+def _as_auto_tokenizer(tokenizer: Tokenizer, added: list[str], *, trusting: bool | None) -> Tokenizer:
     """transformers rebuilds parts of a tokenizer.json from the model's class and settings, which can change ids."""
     name, revision = tokenizer.name, None
     if not os.path.isdir(name):
@@ -173,7 +173,8 @@ def _as_auto_tokenizer(tokenizer: Tokenizer, *, trusting: bool) -> Tokenizer:
     remedy = f"To use its files as they are, pass --compat megatron --tokenizer {tokenizer.name} in place of its type."
     try:
         loaded = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
-        source = loaded.backend_tokenizer.to_str()
+        loaded.add_tokens(added, special_tokens=True)
+        source = _with_exact_scores(loaded.backend_tokenizer.to_str())
     except Exception as error:  # Each tokenizer class fails in its own way.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"AutoTokenizer cannot load {name} without running its code ({reason}). {remedy}") from None
@@ -181,6 +182,30 @@ def _as_auto_tokenizer(tokenizer: Tokenizer, *, trusting: bool) -> Tokenizer:
         raise UsageError(f"--trust-remote-code cannot be honoured: the code of {name} is never run. {remedy}")
     ids = {role: getattr(loaded, f"{'eos' if role == 'eod' else role}_token_id") for role in ROLES}
     return Tokenizer(tokenizer.name, "tokenizers", source, ids | ({"eod": ids["sep"]} if ids["eod"] is None else {}))
+
+
+def _with_exact_scores(source: str) -> str:
+    """tokenizers misreads the last bit of many Unigram scores, which changes how ties fall, as in "-------".
+
+    transformers hands it the scores as numbers, so each is spelled here in a way that it reads without error.
+    """
+    definition = json.loads(source)
+    if definition["model"]["type"] != "Unigram":
+        return source
+    entries = ",".join(f"[{json.dumps(piece)},{_spelled(score)}]" for piece, score in definition["model"].pop("vocab"))
+    model = json.dumps(definition.pop("model"))
+    return f'{json.dumps(definition)[:-1]}, "model": {model[:-1]}, "vocab": [{entries}]}}}}'
+
+
+def _spelled(score: float) -> str:
+    """Its parser makes a float of up to 64 bits of digits, and divides that by a power of ten."""
+    numerator, denominator = score.as_integer_ratio()
+    for places in range(23):
+        below = numerator * 10**places // denominator
+        for digits in (below, below + 1):
+            if abs(digits) < 2**64 and float(digits) / 10.0**places == score:
+                return f"{digits}e-{places}"
+    return repr(score)  # A few cannot be reached.
 
 
 def _word_piece(command: _Command) -> Tokenizer:

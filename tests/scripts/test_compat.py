@@ -361,9 +361,12 @@ def test_neox_takes_no_other_token_for_its_eod(run):
 def test_a_hub_model_gives_the_ids_of_auto_tokenizer(run, name):
     from transformers import AutoTokenizer
 
-    theirs, texts = AutoTokenizer.from_pretrained(name), ["In  1984, ﬁ ½\t<|endoftext|> </s> [SEP]", "二"]
+    theirs, texts = AutoTokenizer.from_pretrained(name), ["In  1984, ﬁ ½\t<|endoftext|> </s> [SEP]<X>", "二"]
+    texts += ["-" * length for length in range(5, 90)]  # Ties, which the last bit of a score decides.
+    theirs.add_tokens(["<X>"], special_tokens=True)
+    added = "--tokenizer-special-tokens <X>"
     end = theirs.sep_token_id if theirs.eos_token_id is None else theirs.eos_token_id
-    told = run(f"{MEGATRON} --tokenizer-model {name} --append-eod --trust-remote-code", *texts)
+    told = run(f"{MEGATRON} --tokenizer-model {name} --append-eod --trust-remote-code {added}", *texts)
     assert_pair([[[*theirs(text).input_ids, end]] for text in texts])
     assert ("0.15 and 0.16" in told) == bool(theirs("").input_ids)
 
