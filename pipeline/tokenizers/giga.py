@@ -18,7 +18,7 @@ from databundle.tokenizers.ragged import Indexes, Ragged
 # GPT-2's pattern splits the text on either side of it as if the text ended or began there; and it never merges.
 MARKER = "\v"
 
-_CACHE_BYTES = 128 << 20  # How much the process may grow for each encoder before they all start afresh.
+_CACHE_BYTES = 112 << 20  # How much the process may grow for each encoder before they all start afresh.
 _SMALL_BYTES = 1 << 16
 _SMALL_TEXTS = 64
 
@@ -91,20 +91,22 @@ class Gigatoken:
             ids = Ragged(np.concatenate([np.zeros(0, np.uint32), *rows]), offsets_of(list(map(len, rows))))
         else:
             ids = _encode_buffers(encoder, texts)
-        idle.append(encoder)
-        del idle, encoder  # They may be about to go.
-        if len(texts.values) > _SMALL_BYTES:
-            self._bound_memory()
+        if idle is self._idle and len(texts.values) > _SMALL_BYTES and self._has_grown():
+            self._idle, self._encoders, self._memory_before = [], 0, None
+        if idle is self._idle:
+            idle.append(encoder)
+        else:  # Each thread frees its own, so the least that they then measure is without any old encoder.
+            del encoder
+            idle.clear()
+            release_freed()
+            self._has_grown()
         return Ragged(ids.values.astype(self._dtype), ids.offsets)
 
-    def _bound_memory(self) -> None:
+    def _has_grown(self) -> bool:
         """An encoder remembers every word it has seen, and can neither be capped nor asked for its size."""
         memory = private_bytes()
         self._memory_before = before = min(memory, self._memory_before or memory)
-        if memory - before > _CACHE_BYTES * max(self._encoders, 2):
-            # Those in use go back to the old list, and are freed with it.
-            self._idle, self._encoders, self._memory_before = [], 0, None
-            release_freed()
+        return memory - before > _CACHE_BYTES * max(self._encoders, 2)
 
 
 def _encode_buffers(encoder: Any, texts: Ragged) -> Ragged:
