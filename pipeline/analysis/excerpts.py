@@ -17,16 +17,15 @@ _LONGEST_PIECE = 200
 
 def _piece(vocabulary: Vocabulary | None, token_id: int) -> bytes:
     if vocabulary is None or not 0 <= token_id < len(vocabulary):
-        return f"{token_id} ".encode()
+        return str(token_id).encode()
     if isinstance(vocabulary, TokenVocabulary):
         return vocabulary.tokenizer.piece(token_id)
-    return f"{vocabulary.to_word(token_id)} "[:_LONGEST_PIECE].encode(errors="backslashreplace")
+    return str(vocabulary.to_word(token_id))[:_LONGEST_PIECE].encode(errors="backslashreplace")
 
 
 def spelled(vocabulary: Vocabulary | None, token_id: int) -> str:
     """One token, with its white space visible."""
     text = _piece(vocabulary, token_id).decode(errors="backslashreplace")
-    text = text if isinstance(vocabulary, TokenVocabulary) else text.removesuffix(" ")
     return text.replace(" ", "·").replace("\n", "↵").replace("\t", "⇥")
 
 
@@ -57,14 +56,22 @@ def _shortened(survey: Survey, excerpt: Excerpt) -> Iterator[Content]:
         yield tag("i", " … continues")
 
 
-def _coloured(survey: Survey, ids: list[int]) -> Iterator[Html]:
+def _separator(vocabulary: Vocabulary | None, ids: list[int]) -> str:
+    """A space, for tokens that bring none of their own: words, word pieces and bare ids."""
+    if not isinstance(vocabulary, TokenVocabulary) or not all(0 <= i < len(vocabulary) for i in ids):
+        return " "
+    tokenizer = vocabulary.tokenizer
+    return " " * (" " in tokenizer.decode(ids) and not any(b" " in tokenizer.piece(i) for i in ids))
+
+
+def _coloured(survey: Survey, ids: list[int]) -> Iterator[Content]:
     """A span for each token, or for several that share a character."""
     vocabulary, eod_id, unknown_id = survey.vocabulary, survey.eod_id, survey.unknown_id
     special = {eod_id, None if vocabulary is None else vocabulary.padding_idx}
     if isinstance(vocabulary, TokenVocabulary):
         special |= set(vocabulary.tokenizer.special_tokens.values())
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-    text, group = "", []
+    text, group, separator = "", [], _separator(vocabulary, ids)
     for number, token_id in enumerate(ids, 1):
         text += decoder.decode(_piece(vocabulary, token_id), final=number == len(ids))
         group.append(token_id)
@@ -72,4 +79,5 @@ def _coloured(survey: Survey, ids: list[int]) -> Iterator[Html]:
             kind = ".unknown" if token_id == unknown_id else ".special" if token_id in special else ""
             title = f"id{'s' * (len(group) > 1)} {', '.join(map(str, group))}"
             yield tag("span" + kind + ".several" * (len(group) > 1), text.replace("\n", "↵\n"), title=title)
+            yield separator
             text, group = "", []

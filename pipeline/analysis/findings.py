@@ -94,8 +94,9 @@ class Review:
         if self.much_unknown or total["unknown"] > _MANY_UNKNOWN * total["tokens"]:
             worst = [f"{self.name(s)} ({share(totals[s]['unknown'] / totals[s]['tokens'])})" for s in self.much_unknown]
             yield Finding(
-                f"Many unknown tokens: {share(total['unknown'] / total['tokens'])} of all",
-                f"They are common in {_some(worst)}. " * bool(worst)
+                "Many unknown tokens" + f" in {counted(len(worst), 'source')}" * bool(worst),
+                f"They are {share(total['unknown'] / total['tokens'])} of all tokens"
+                + (f", and common in {_some(worst)}. " if worst else ". ")
                 + "The text behind them is lost. Choose a vocabulary that covers it.",
             )
         if odd := self.odd_rates:

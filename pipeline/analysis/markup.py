@@ -31,6 +31,7 @@ section, .tile { background: white; border: 1px solid var(--rule); border-radius
 section { min-width: 0; overflow-x: auto }
 img { display: block; width: 100%; max-width: 560px; margin: auto }
 pre, .tokens, .piece { font: 12.5px/1.75 ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace }
+pre span { display: inline-block }
 pre { margin: 0 0 12px; padding: 10px 12px; background: #f4f6f9; border-radius: 6px }
 pre, .tokens { white-space: pre-wrap; overflow-wrap: anywhere }
 .note, figcaption, dt, th, summary, .tile span { color: var(--muted) }
@@ -67,7 +68,7 @@ figcaption b { color: var(--ink) }
 .tokens span:nth-of-type(5n+4) { background: #fadbe4 }
 .tokens span:nth-of-type(5n) { background: #e6defa }
 .tokens span.special { padding: 2px 4px; background: var(--ink); color: white }
-.tokens span.unknown { background: #c0392b; color: white }
+.tokens span.unknown { background: #f6b9b1; color: #8f1d10 }
 .tokens span.several { text-decoration: underline dotted; text-underline-offset: 4px }
 .tokens i { color: var(--muted) }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 3px 20px; margin: 0 }

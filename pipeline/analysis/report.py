@@ -136,8 +136,10 @@ def _rates(review: Review) -> Html | None:
     shown = list(dict.fromkeys([*odd[: _SOURCES_CHARTED // 2], *review.rates]))[:_SOURCES_CHARTED]
     rates = {review.name(source): (review.rates[source], source in odd) for source in shown}
     chart = picture(charts.source_rates(rates, review.usual_rate), "Bytes a token for each source")
-    which = "The largest sources, and the furthest off. " * (len(shown) < len(review.rates))
-    return _section("Bytes a token, by source", chart, note=which + "With fewer, the same text costs more tokens.")
+    note = "With fewer bytes a token, the same text costs more tokens."
+    if len(shown) < len(review.rates):
+        note = "The largest sources, and any that are far from the others."
+    return _section("Bytes a token, by source", chart, note=note)
 
 
 def _totals(survey: Survey, totals: Totals, all_tokens: int, odd: Container[str] = ()) -> list[Content]:
@@ -225,8 +227,8 @@ def _making(review: Review) -> Html:
     facts = {"Output": redact(run.places.prefix)}
     command = tag("p.note", "Not recorded: these shards have no manifest.")
     if manifest := run.manifest:
-        words = manifest["command"]
-        command = tag("pre", shlex.join(words) if words else "write_megatron(...)  # from Python")
+        words = [[tag("span", shlex.quote(word)), " "] for word in manifest["command"] or ()]
+        command = tag("pre", words or "write_megatron(...)  # from Python")
         steps = (" | ".join(map(_step, reading["pipes"])) for reading in manifest["run"]["readings"])
         facts["Sources in"], facts["Steps"] = review.folder, "; ".join(dict.fromkeys(steps))
         facts["Libraries"] = ", ".join(f"{name} {version}" for name, version in manifest["libraries"].items())
