@@ -22,7 +22,7 @@ from databundle.loaders.blocks import (
 )
 from databundle.loaders.options import MAX_NESTING, Options
 from databundle.loaders.pieces import Entry, Format, Piece
-from databundle.loaders.rows import TEXT, TEXTS, Refused, RowBuilder, invalid_bytes, is_valid_text, placed
+from databundle.loaders.rows import TEXT, TEXTS, Refused, RowBuilder, has_nulls, invalid_bytes, placed
 
 _TOO_DEEP = ("nested too deeply", f"The record is nested deeper than the limit of {MAX_NESTING} levels.")
 _SAMPLE_BYTES = 1 << 20
@@ -118,7 +118,7 @@ def parse_with_arrow(pieces: Sequence[Piece], options: Options) -> Batch | None:
     if sorted(table.column_names) != sorted(options.keys):
         return None
     columns = {key: _whole(table[key]) for key in options.keys}
-    if not all(map(is_valid_text, columns.values())):
+    if any(map(has_nulls, columns.values())):  # Arrow has refused invalid UTF-8 already.
         return None
     columns = {key: options.conventions.documents(column) for key, column in columns.items()}
     return placed(columns, *joined.places(starts, newlines), ())

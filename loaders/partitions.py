@@ -86,7 +86,9 @@ class _Chunk(Chunk):
         self.stored_bytes = sum(piece.stored_bytes for piece in self.pieces)
 
     def read(self) -> Batch:
-        runs = groupby((piece for piece in self.pieces if piece.parser), lambda piece: piece.parser)
+        pieces = self.pieces
+        del self.pieces  # Or a huge document's first form would outlive the stage that replaces it.
+        runs = groupby((piece for piece in pieces if piece.parser), lambda piece: piece.parser)
         batches = [parser(list(run), self.options) for parser, run in runs if parser]
         batch = concatenate(batches or [RowBuilder(self.options).batch()], self.options)
         return replace(batch, lines_read=self.lines_read)

@@ -175,7 +175,11 @@ def is_valid_text(column: pa.Array) -> bool:
         column.validate(full=True)
     except pa.ArrowInvalid:
         return False
-    return not column.null_count and (column.type == TEXT or not column.flatten().null_count)
+    return not has_nulls(column)
+
+
+def has_nulls(column: pa.Array) -> bool:
+    return bool(column.null_count or (column.type != TEXT and column.flatten().null_count))
 
 
 def concatenate(batches: Sequence[Batch], options: Options) -> Batch:

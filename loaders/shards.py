@@ -12,14 +12,14 @@ from databundle.addresses import is_remote, redact
 from databundle.batch import Batch, Source
 from databundle.bundle import DataBundle
 from databundle.dataset import DataSet
-from databundle.errors import InputError
 from databundle.ids import Fate, Marks, Tokens, offsets_of
 from databundle.partition import Chunk, InputFile, Origin, Partition
 from databundle.settings import partition_bytes
 from databundle.shards import storage
-from databundle.shards.checks import check_index, document_batches
+from databundle.shards.checks import check_file, check_index, document_batches
 from databundle.shards.indexed import IndexedDataset
 from databundle.shards.manifest import NO_PROMISES
+from databundle.shards.storage import FileRecord
 from databundle.shards.stored import StoredPair, StoredRun
 from databundle.stream import Stream
 
@@ -42,7 +42,7 @@ def load_shards(address: str) -> DataBundle:
     bundle = DataBundle()
     for split in dict.fromkeys(pair.split for pair in run.pairs):
         pairs = [pair for pair in run.pairs if pair.split == split]
-        partitions = tuple(partition for pair in pairs for partition in _partitions(pair.dataset))
+        partitions = tuple(partition for pair in pairs for partition in _partitions(pair))
         origin = Origin(tuple(map(_input_file, pairs)), arguments)
         bundle.datasets[split] = DataSet(Stream(partitions, (FIELD,), origin, marks={FIELD: _marks(pairs[0])}))
     if (vocabulary := run.vocabulary(key)) is not None:
@@ -53,8 +53,6 @@ def load_shards(address: str) -> DataBundle:
 def _input_file(pair: StoredPair) -> InputFile:
     files = (pair.address + ".bin", pair.address + ".idx")
     size = pair.dataset.num_tokens * pair.dataset.dtype.itemsize
-    if pair.record and storage.size(files[0]) != pair.record["bin"]["size"]:
-        raise InputError(f"{redact(files[0])} is not the file that its manifest describes. Run databundle verify.")
     return InputFile(redact(files[0]), size, "+".join(str(storage.modified(file)) for file in files))
 
 
@@ -67,12 +65,17 @@ def _marks(pair: StoredPair) -> Marks:
     return Marks(pair.key, head, tail, eod, appended, promises["pad_id"], promises["pad_side"] or "right")
 
 
-def _partitions(dataset: IndexedDataset) -> Iterator[Partition]:
-    check_index(dataset)
+def _partitions(pair: StoredPair) -> Iterator[Partition]:
+    check_index(dataset := pair.dataset)
+    if pair.record:
+        check_file(pair.address + ".idx", pair.record["idx"])
     nested = bool((np.diff(dataset.document_indices) > 1).any())
     offsets = range(0, dataset.num_tokens, partition_bytes())
     edges = sorted({0, *map(dataset.document_at, offsets), dataset.num_documents})
-    return (_Documents(dataset, first, stop, nested) for first, stop in pairwise(edges))
+    return (
+        _Documents(dataset, first, stop, nested, pair.record["bin"] if pair.record and not first else None)
+        for first, stop in pairwise(edges)
+    )
 
 
 @dataclass
@@ -83,13 +86,17 @@ class _Documents(Partition, Chunk):
     first: int
     stop: int
     nested: bool
+    checksum: FileRecord | None = None  # The first partition checks the whole file, or damage would pass unseen.
 
     def __post_init__(self) -> None:
         self._start, self._end = self.dataset.document_starts([self.first, self.stop]).tolist()
         self.stored_bytes = self.nbytes = (self._end - self._start) * self.dataset.dtype.itemsize
         self.row_count = self.stop - self.first
+        self.slow_to_start = bool(self.checksum) and self.dataset.num_tokens > partition_bytes()
 
     def chunks(self) -> Iterator[Chunk]:
+        if self.checksum:
+            check_file(self.dataset.path + ".bin", self.checksum)
         for first, edges in document_batches(self.dataset, self.first, self.stop):
             yield _Documents(self.dataset, first, first + len(edges) - 1, self.nested)
 

@@ -1,30 +1,37 @@
 """Turn text corpora into training data for language models."""
 
-import importlib
-from typing import Any
+from databundle.analysis.comparison import compare
+from databundle.analysis.report import write_report
+from databundle.bundle import DataBundle
+from databundle.collator import Collator
+from databundle.dataset import DataSet
+from databundle.errors import DataBundleError
+from databundle.instance import Instance
+from databundle.shards.blending import blend
+from databundle.shards.indexed import IndexedDataset
+from databundle.shards.inspection import inspect_shards
+from databundle.shards.merging import merge
+from databundle.shards.verification import verify
+from databundle.shards.windows import TokenWindows
+from databundle.shards.writer import write_megatron
+from databundle.tokenizers import load_tokenizer
+from databundle.vocabulary import Vocabulary
 
-_HOMES = {
-    "DataBundle": "bundle",
-    "DataSet": "dataset",
-    "Instance": "instance",
-    "Vocabulary": "vocabulary",
-    "Collator": "collator",
-    "load_tokenizer": "tokenizers",
-    "write_megatron": "shards.writer",
-    "IndexedDataset": "shards.indexed",
-    "DataBundleError": "errors",
-    "verify": "shards.verification",
-    "inspect_shards": "shards.inspection",
-    "merge": "shards.merging",
-    "blend": "shards.blending",
-    "TokenWindows": "shards.windows",
-    "compare": "analysis.comparison",
-    "write_report": "analysis.report",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = [
+    "Collator",
+    "DataBundle",
+    "DataBundleError",
+    "DataSet",
+    "IndexedDataset",
+    "Instance",
+    "TokenWindows",
+    "Vocabulary",
+    "blend",
+    "compare",
+    "inspect_shards",
+    "load_tokenizer",
+    "merge",
+    "verify",
+    "write_megatron",
+    "write_report",
+]

@@ -18,6 +18,7 @@ class Packing:
 
 @dataclass(frozen=True)
 class Arrangement:
+    hands: int | None = None  # Rows are dealt in turn into this many hands, which then follow each other.
     side: int | None = None
     shuffle_seed: int | None = None
     packing: Packing | None = None
@@ -25,4 +26,4 @@ class Arrangement:
 
     @property
     def moves_rows(self) -> bool:
-        return not (self.side is None and self.shuffle_seed is None and self.packing is None)
+        return any(step is not None for step in (self.hands, self.side, self.shuffle_seed, self.packing))

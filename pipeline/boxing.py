@@ -18,7 +18,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from databundle.errors import InputError
-from databundle.execution.processes import _dumps
+from databundle.execution.processes import pickled
 
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
@@ -42,7 +42,7 @@ class Shelf:
 
     def put(self, value: Any) -> list[Any]:
         if self.pickles:
-            return [self.token, _text(_dumps(value))]
+            return [self.token, _text(pickled(value))]
         self.objects.append(value)
         return [self.token, len(self.objects) - 1]
 

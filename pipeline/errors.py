@@ -16,6 +16,10 @@ class RecordError(InputError):
     """One record is bad, and skipping it would let the run go on."""
 
 
+class UnsoundWorkError(InputError):
+    """What has been written so far cannot lead to good output, so its checkpoints are discarded."""
+
+
 class UsageError(DataBundleError, ValueError):
     """The arguments are wrong or contradict each other."""
 

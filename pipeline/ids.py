@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
@@ -25,7 +27,9 @@ def id_dtype(vocab_size: int) -> np.dtype[Any]:
 
 def offsets_of(lengths: npt.ArrayLike) -> Offsets:
     """Where each of several consecutive runs starts, and where the last one ends."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+    offsets = np.zeros(len(lengths := np.asarray(lengths)) + 1, np.int64)
+    lengths.cumsum(dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -40,6 +44,16 @@ def unnest(column: pa.Array) -> tuple[pa.Array, Offsets]:
         return column.values[:0], offsets_of([])
     offsets = column.offsets.to_numpy().astype(np.int64)
     return column.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0]
+
+
+def evened(column: pa.Array, is_sequence: Callable[[Any], bool]) -> pa.Array:
+    """A column that mixes single sequences with lists of them, or lists with arrays, as one plain Arrow type."""
+    from databundle.cells import has_boxes, to_cells
+
+    if has_boxes(column.type):
+        with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):  # The caller says why.
+            return pa.array([[cell] if is_sequence(cell) else cell for cell in to_cells(column)])
+    return column
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class Tokens:
 
     @classmethod
     def read(cls, batch: Batch, field: str) -> Tokens:
-        column = batch[field]
+        column = evened(batch[field], lambda cell: bool(cell is not None and len(cell) and np.isscalar(cell[0])))
         levels: list[Offsets] = []
         while is_list(column.type) and len(levels) < 2:
             column, offsets = unnest(column)

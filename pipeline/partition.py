@@ -12,7 +12,7 @@ from databundle.settings import partition_bytes
 
 
 class Chunk(ABC):
-    """The raw material of one batch. It is picklable, and any worker may read it."""
+    """The raw material of one batch. It is picklable, and any worker may read it, once."""
 
     nbytes: int  # Roughly its size in memory once read: bounds the queues and spaces the checkpoints.
     stored_bytes: int  # Its share of the partition's `stored_bytes`: moves the progress bar.

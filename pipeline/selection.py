@@ -1,6 +1,6 @@
 """Choosing, removing and joining rows, such that records read still equals records kept plus records dropped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,10 +9,10 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from databundle.batch import HIDDEN, READ, SOURCE, Batch
-from databundle.boxing import Shelf
+from databundle.boxing import PICKLED, Shelf
 from databundle.cells import joined
 from databundle.field_stages import renamed
-from databundle.ids import Marks
+from databundle.ids import Marks, Offsets
 from databundle.rows import Rows, column_of, holding, shelves_of
 from databundle.settings import batch_bytes
 from databundle.spill import spill
@@ -34,28 +34,28 @@ def sliced(rows: Rows, start: int, stop: int) -> Stream:
 
 
 def taken(rows: Rows, positions: npt.NDArray[np.int64]) -> Stream:
-    shelf = Shelf()
-    return noted(holding(rows.stream, spill(_gather(rows, positions, shelf)), rows.fields, shelf))
+    shelf, step = Shelf(), max(1, len(rows) * batch_bytes() // max(rows.stream.stored_bytes, 1))
+    groups = (positions[start : start + step] for start in range(0, len(positions), step))
+    batches = spill(gathered(rows.batches, np.array(rows.starts), group, rows.fields, shelf) for group in groups)
+    return noted(holding(rows.stream, batches, rows.fields, shelf))
 
 
-def _gather(rows: Rows, positions: npt.NDArray[np.int64], shelf: Shelf) -> Iterator[Batch]:
-    if not len(positions):
-        return
-    schemas = [batch.rows.schema.names for batch in rows.batches if len(batch)]
-    hidden = [name for name in schemas[0] if name.startswith(HIDDEN) and all(name in names for names in schemas)]
-    step = max(1, len(rows) * batch_bytes() // max(rows.stream.stored_bytes, 1))
-    for start in range(0, len(positions), step):
-        ascending, order = np.unique(positions[start : start + step], return_inverse=True)
-        numbers, firsts = np.unique(np.searchsorted(rows.starts, ascending, side="right") - 1, return_index=True)
-        wanted = zip(numbers.tolist(), np.split(ascending, firsts[1:]), strict=True)
-        parts = [Batch(rows.batches[number].rows.take(places - rows.starts[number])) for number, places in wanted]
-        columns = {name: joined([column_of(part, name) for part in parts], shelf) for name in rows.fields}
-        for name in hidden:
+def gathered(
+    batches: Sequence[Batch], starts: Offsets, positions: Offsets, fields: Sequence[str], shelf: Shelf = PICKLED
+) -> Batch:
+    """Some rows of many batches, with their hidden columns. `starts` has the position of each batch's first row."""
+    ascending, order = np.unique(positions, return_inverse=True)
+    numbers, firsts = np.unique(np.searchsorted(starts, ascending, side="right") - 1, return_index=True)
+    wanted = zip(numbers.tolist(), np.split(ascending, firsts[1:]), strict=True)
+    parts = [Batch(batches[number].rows.take(places - starts[number])) for number, places in wanted]
+    columns = {name: joined([column_of(part, name) for part in parts], shelf) for name in fields}
+    for name in parts[0].rows.schema.names:
+        if name.startswith(HIDDEN) and all(name in part for part in parts):
             if name == SOURCE:  # Every part would bring the whole dictionary of its batch.
                 columns[name] = pa.concat_arrays([part[name].dictionary_decode() for part in parts]).dictionary_encode()
             else:
                 columns[name] = joined([part[name] for part in parts], shelf)
-        yield Batch(pa.RecordBatch.from_pydict(columns).take(order))
+    return Batch(pa.RecordBatch.from_pydict(columns).take(order))
 
 
 def dropped(rows: Rows, mask: npt.NDArray[np.bool_], reason: str) -> Stream:

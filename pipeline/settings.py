@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from databundle.quantities import parse_count
+
 BATCHES_PER_PARTITION = 32
 
 
@@ -21,9 +23,11 @@ def cache_folder() -> Path:
 
 def batch_bytes() -> int:
     """How much input makes one batch. It never changes the output."""
-    return int(os.environ.get("DATABUNDLE_BATCH_BYTES") or 4 << 20)
+    return (
+        parse_count(given, "DATABUNDLE_BATCH_BYTES") if (given := os.environ.get("DATABUNDLE_BATCH_BYTES")) else 4 << 20
+    )
 
 
 def partition_bytes() -> int:
-    """How much input makes one partition, and the distance between checkpoints."""
+    """How much input makes one partition."""
     return batch_bytes() * BATCHES_PER_PARTITION

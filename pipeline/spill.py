@@ -1,8 +1,10 @@
 """Keeps batches in a mapped scratch file, so that a dataset may be larger than memory."""
 
+import contextlib
+import errno
 import mmap
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO
 
@@ -13,9 +15,23 @@ from databundle.errors import UnavailableError
 from databundle.settings import batch_bytes, cache_folder
 
 
-def scratch_file() -> IO[bytes]:
+@contextlib.contextmanager
+def explained_scratch() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UnavailableError(
+            f"Cannot write scratch data in {cache_folder()}: {error}. Set DATABUNDLE_CACHE to a folder with room."
+        ) from error
+
+
+@contextlib.contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
     """A file in the cache folder with no name, which the system frees with its last reference, even after a kill."""
-    return tempfile.TemporaryFile(dir=cache_folder())
+    with explained_scratch(), tempfile.TemporaryFile(dir=cache_folder()) as file:
+        yield file
 
 
 def map_file(file: IO[bytes]) -> pa.Buffer:
@@ -42,10 +58,5 @@ def spill(batches: Iterable[Batch]) -> list[Batch]:
 
 def _append(file: IO[bytes], batch: Batch) -> tuple[int, Batch]:
     start = file.tell()
-    try:
-        write_rows(file, batch.rows)
-    except OSError as error:
-        raise UnavailableError(
-            f"Cannot write scratch data in {cache_folder()}: {error}. Set DATABUNDLE_CACHE to a folder with room."
-        ) from error
+    write_rows(file, batch.rows)
     return start, replace(batch, rows=None)

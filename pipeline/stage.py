@@ -81,5 +81,7 @@ def _account(batch: Batch, repaired: set[str | None]) -> Batch:
 def _raise_at(place: str, error: Exception) -> NoReturn:
     if isinstance(error, DataBundleError):
         raise type(error)(f"{place}: {error}") from error.__cause__
+    if isinstance(error, StopIteration):  # Any loop above us would take it for the end of the data.
+        raise RuntimeError(f"{place}: the function raised StopIteration.") from error
     error.add_note(f"The row came from {place}.")
     raise error from error.__cause__

@@ -58,7 +58,7 @@ class Stream:
 
     def arranged(self, **step: Any) -> Stream:
         """Add a split, a shuffle or a packing. One that breaks the order of the plan works on the result so far."""
-        steps = ["side", "shuffle_seed", "packing"]
+        steps = ["hands", "side", "shuffle_seed", "packing"]
         later = steps[steps.index(next(iter(step))) :]
         stream = self.settled() if any(getattr(self.arrangement, name) is not None for name in later) else self
         return replace(stream, arrangement=replace(stream.arrangement, **step))

@@ -1,28 +1,35 @@
 """Transformations of a DataBundle, usable alone or chained with `|`."""
 
-import importlib
-from typing import Any
+from databundle.pipes.append_eod import AppendEOD
+from databundle.pipes.ernie_reader import ErnieTextFieldReader
+from databundle.pipes.field_reader import FieldReader
+from databundle.pipes.fix_text import FixText
+from databundle.pipes.index_words import IndexWords
+from databundle.pipes.pack import Pack
+from databundle.pipes.pad import Pad
+from databundle.pipes.pipe import Pipe
+from databundle.pipes.shard import Shard
+from databundle.pipes.shuffle import Shuffle
+from databundle.pipes.split import Split
+from databundle.pipes.split_sentences import SplitSentences
+from databundle.pipes.token_penalty import get_token_penalty_once
+from databundle.pipes.tokenize import Tokenize
+from databundle.pipes.truncate import Truncate
 
-_HOMES = {
-    "Pipe": "pipe",
-    "FixText": "fix_text",
-    "Tokenize": "tokenize",
-    "AppendEOD": "append_eod",
-    "Truncate": "truncate",
-    "Pad": "pad",
-    "IndexWords": "index_words",
-    "ErnieTextFieldReader": "ernie_reader",
-    "FieldReader": "field_reader",
-    "get_token_penalty_once": "token_penalty",
-    "Split": "split",
-    "Shuffle": "shuffle",
-    "Pack": "pack",
-    "Shard": "shard",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = [
+    "AppendEOD",
+    "ErnieTextFieldReader",
+    "FieldReader",
+    "FixText",
+    "IndexWords",
+    "Pack",
+    "Pad",
+    "Pipe",
+    "Shard",
+    "Shuffle",
+    "Split",
+    "SplitSentences",
+    "Tokenize",
+    "Truncate",
+    "get_token_penalty_once",
+]

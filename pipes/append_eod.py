@@ -13,9 +13,9 @@ from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import SequenceStage, dtype_with, earlier_truncation, row_starts, unpadded_marks
 from databundle.pipes.special_ids import choose_eod_id
 from databundle.pipes.truncate import TruncateStage
+from databundle.ragged import Ragged
 from databundle.stream import Stream
 from databundle.tokenizers import TokenVocabulary
-from databundle.tokenizers.ragged import Ragged
 
 
 class AppendEOD(Pipe):

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from databundle.batch import Batch, unrepaired
 from databundle.bundle import DataBundle
 from databundle.errors import UsageError
-from databundle.pipes.byte_strings import ByteStrings, as_mask
 from databundle.pipes.pipe import Pipe, change_streams
+from databundle.ragged import Ragged
 from databundle.stage import Stage
 
 CHANGED = "documents changed by ftfy"
@@ -76,10 +76,10 @@ class _FixStage(Stage):
         column = self._as_bytes(batch)
         nested = pa.types.is_large_list(column.type)
         strings = column.flatten() if nested else column
-        before = ByteStrings.from_arrow(strings.fill_null(b"") if strings.null_count else strings)
+        before = Ragged.of_arrow(strings.fill_null(b"") if strings.null_count else strings)
         config = ftfy.TextFixerConfig(explain=False, **PROFILES[self.profile])
-        fixed = (fix_quickly if self.fast else fix_plainly)(before, config).arrow()
-        changed = np.flatnonzero(as_mask(pc.not_equal(before.arrow(), fixed)))
+        fixed = (fix_quickly if self.fast else fix_plainly)(before, config).strings()
+        changed = np.flatnonzero(pc.not_equal(before.strings(), fixed))
         if strings.null_count:
             fixed = pc.if_else(strings.is_valid(), fixed, None)
         if nested:

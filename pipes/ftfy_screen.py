@@ -16,10 +16,12 @@ import numpy as np
 import numpy.typing as npt
 
 from databundle.execution.local import spread
-from databundle.pipes.byte_strings import ByteStrings, Indexes, Mask
 from databundle.pipes.ftfy_rules import AMPERSAND, COMBINES, HARD, MAPPED, NOT_ASCII, Rules, rules_for
+from databundle.ragged import Indexes, Mask, Ragged
 from databundle.settings import batch_bytes
 
+_SURROGATES = "surrogatepass"  # Lone ones must reach ftfy as they are.
+_encoded = partial(Ragged.of_texts, errors=_SURROGATES)
 _LONGEST_CHARACTER = 4
 _BYTES_PER_FTFY_TASK = 1 << 15
 # For each first byte of a UTF-8 sequence, the bits of it that belong to the code point.
@@ -29,15 +31,15 @@ _LEAD_BITS = np.repeat(np.array([0x7F, 0x1F, 0x0F, 0x07], np.uint8), [0xC0, 0x20
 class _Piece(NamedTuple):
     """Whole lines of some texts, of which the first and the last may go on in other pieces."""
 
-    texts: ByteStrings
+    texts: Ragged
     after_tag: bool  # Whether the first text had a "<" in an earlier piece.
 
 
 class _Screened(NamedTuple):
-    piece: ByteStrings
-    lines: ByteStrings
+    piece: Ragged
+    lines: Ragged
     settled: Indexes  # The lines that were repaired in bulk,
-    repairs: ByteStrings  # and what they became.
+    repairs: Ragged  # and what they became.
     hard: Indexes  # The lines left for ftfy,
     before_tag: Mask  # and whether it would still unescape HTML in each.
 
@@ -50,42 +52,42 @@ class _Characters(NamedTuple):
     traits: npt.NDArray[np.uint8]
 
 
-def fix_plainly(texts: ByteStrings, config: ftfy.TextFixerConfig) -> ByteStrings:
-    return ByteStrings.from_texts(ftfy.fix_text(text, config) for text in texts.texts())
+def fix_plainly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
+    return _encoded(ftfy.fix_text(text, config) for text in texts.texts(_SURROGATES))
 
 
-def fix_quickly(texts: ByteStrings, config: ftfy.TextFixerConfig) -> ByteStrings:
+def fix_quickly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
     if (rules := rules_for(config)) is None:
         return fix_plainly(texts, config)
     # A piece has room for the longest line that ftfy takes whole, and for a batch that is a little over its size.
     piece_bytes = max(_LONGEST_CHARACTER * config.max_decode_length + 1, batch_bytes() * 5 // 4)
-    if len(texts.data) <= piece_bytes:
+    if len(texts.values) <= piece_bytes:
         return _finish(_screen(rules, _Piece(texts, after_tag=False)), config)
 
     data = bytearray()  # It grows in place, where joining the pieces would take a second copy.
-    bounds = np.zeros_like(texts.bounds)
+    bounds = np.zeros_like(texts.offsets)
     done = 0
     for screened in spread(partial(_screen, rules), _pieces(texts, piece_bytes, config.max_decode_length)):
         fixed = _finish(screened, config)
-        first = int(np.searchsorted(texts.bounds, done, "right"))
-        bounds[first : first + len(fixed)] = fixed.bounds[1:] + len(data)
-        data += fixed.data.data
-        done += len(screened.piece.data)
-    return ByteStrings(np.frombuffer(data, np.uint8), bounds)
+        first = int(np.searchsorted(texts.offsets, done, "right"))
+        bounds[first : first + len(fixed)] = fixed.offsets[1:] + len(data)
+        data += fixed.values.data
+        done += len(screened.piece.values)
+    return Ragged(np.frombuffer(data, np.uint8), bounds)
 
 
-def _pieces(texts: ByteStrings, piece_bytes: int, line_limit: int) -> Iterator[_Piece]:
+def _pieces(texts: Ragged, piece_bytes: int, line_limit: int) -> Iterator[_Piece]:
     """Cut only where ftfy does. An empty text belongs to the piece that it follows."""
     start, after_tag = 0, False
-    while start < len(texts.data):
-        window = texts.data[start : start + piece_bytes].tobytes()
-        first, last = np.searchsorted(texts.bounds, [start, start + len(window)], "right")
-        size = max(int(texts.bounds[last - 1]) - start, window.rfind(b"\n") + 1)
-        end = start + (size or _long_line_cuts(texts.data[start : start + piece_bytes], line_limit)[0])
-        ends = texts.bounds[first : np.searchsorted(texts.bounds, end, "right")] - start
+    while start < len(texts.values):
+        window = texts.values[start : start + piece_bytes].tobytes()
+        first, last = np.searchsorted(texts.offsets, [start, start + len(window)], "right")
+        size = max(int(texts.offsets[last - 1]) - start, window.rfind(b"\n") + 1)
+        end = start + (size or _long_line_cuts(texts.values[start : start + piece_bytes], line_limit)[0])
+        ends = texts.offsets[first : np.searchsorted(texts.offsets, end, "right")] - start
         unfinished = int(ends[-1]) if len(ends) else 0
         bounds = np.concatenate([[0], ends, np.full(int(start + unfinished < end), end - start)])
-        yield _Piece(ByteStrings(texts.data[start:end], bounds), after_tag)
+        yield _Piece(Ragged(texts.values[start:end], bounds), after_tag)
         after_tag = (after_tag and not len(ends)) or window.find(b"<", unfinished, end - start) >= 0
         start = end
 
@@ -95,16 +97,16 @@ def _long_line_cuts(line: npt.NDArray[np.uint8], limit: int) -> list[int]:
     return list(np.flatnonzero((line & 0xC0) != 0x80)[limit::limit])
 
 
-def _split_lines(texts: ByteStrings, limit: int) -> ByteStrings:
-    is_bound = np.empty(len(texts.data) + 1, bool)
-    np.equal(texts.data, ord("\n"), out=is_bound[1:])
-    is_bound[texts.bounds] = True
+def _split_lines(texts: Ragged, limit: int) -> Ragged:
+    is_bound = np.empty(len(texts.values) + 1, bool)
+    np.equal(texts.values, ord("\n"), out=is_bound[1:])
+    is_bound[texts.offsets] = True
     bounds = np.flatnonzero(is_bound)
     if len(long_lines := np.flatnonzero(np.diff(bounds) > limit)):
         for start, end in zip(bounds[long_lines], bounds[long_lines + 1], strict=True):
-            is_bound[start:end][_long_line_cuts(texts.data[start:end], limit)] = True
+            is_bound[start:end][_long_line_cuts(texts.values[start:end], limit)] = True
         bounds = np.flatnonzero(is_bound)
-    return ByteStrings(texts.data, bounds)
+    return Ragged(texts.values, bounds)
 
 
 def _screen(rules: Rules, piece: _Piece) -> _Screened:
@@ -112,7 +114,7 @@ def _screen(rules: Rules, piece: _Piece) -> _Screened:
     traits = _line_traits(rules, lines)
     numbers = np.flatnonzero(traits)
     suspects, traits = lines.take(numbers), traits[numbers]
-    before_tag = _before_tag(piece, lines.bounds[numbers + 1])
+    before_tag = _before_tag(piece, lines.offsets[numbers + 1])
     hard = _needs_ftfy(rules, suspects, traits, before_tag)
 
     easy = np.flatnonzero(~hard & _has(traits, MAPPED | COMBINES))
@@ -125,39 +127,39 @@ def _screen(rules: Rules, piece: _Piece) -> _Screened:
     return _Screened(piece.texts, lines, numbers[easy[settled]], repairs.take(settled), numbers[hard], before_tag[hard])
 
 
-def _finish(screened: _Screened, config: ftfy.TextFixerConfig) -> ByteStrings:
+def _finish(screened: _Screened, config: ftfy.TextFixerConfig) -> Ragged:
     """Have ftfy repair the hard lines, on all cores, and put the texts together again."""
     piece, lines, settled, repairs, hard, before_tag = screened
     hard_lines = lines.take(hard)
-    calls = list(zip(hard_lines.texts(), before_tag.tolist(), strict=True))
-    firsts = np.flatnonzero(np.diff(hard_lines.bounds[:-1] // _BYTES_PER_FTFY_TASK, prepend=-1))
+    calls = list(zip(hard_lines.texts(_SURROGATES), before_tag.tolist(), strict=True))
+    firsts = np.flatnonzero(np.diff(hard_lines.offsets[:-1] // _BYTES_PER_FTFY_TASK, prepend=-1))
     tasks = (calls[first:last] for first, last in pairwise([*firsts, len(calls)]))
-    repairs = ByteStrings.chain([repairs, *spread(partial(_fix_lines, config), tasks, holds_gil=True)])
+    repairs = Ragged.chained([repairs, *spread(partial(_fix_lines, config), tasks, holds_gil=True)])
     numbers = np.concatenate([settled, hard])
     order = np.argsort(numbers, kind="stable")
-    return piece.spliced(lines.bounds[numbers[order]], lines.bounds[numbers[order] + 1], repairs.take(order))
+    return piece.spliced(lines.offsets[numbers[order]], lines.offsets[numbers[order] + 1], repairs.take(order))
 
 
-def _fix_lines(config: ftfy.TextFixerConfig, calls: list[tuple[str, bool]]) -> ByteStrings:
+def _fix_lines(config: ftfy.TextFixerConfig, calls: list[tuple[str, bool]]) -> Ragged:
     in_html = config._replace(unescape_html=False)
-    return ByteStrings.from_texts(ftfy.fix_text(line, config if before_tag else in_html) for line, before_tag in calls)
+    return _encoded(ftfy.fix_text(line, config if before_tag else in_html) for line, before_tag in calls)
 
 
 def _before_tag(piece: _Piece, line_ends: Indexes) -> Mask:
     """ftfy leaves entities alone from the line that has a text's first "<" to the end of that text."""
     texts = piece.texts
-    tags = np.append(np.flatnonzero(texts.data == ord("<")), len(texts.data))
-    first_tags = tags[np.searchsorted(tags, texts.bounds)]
+    tags = np.append(np.flatnonzero(texts.values == ord("<")), len(texts.values))
+    first_tags = tags[np.searchsorted(tags, texts.offsets)]
     if piece.after_tag:
         first_tags[0] = 0
-    return line_ends <= first_tags[np.searchsorted(texts.bounds, line_ends) - 1]
+    return line_ends <= first_tags[np.searchsorted(texts.offsets, line_ends) - 1]
 
 
 def _has(traits: npt.NDArray[np.uint8], wanted: int) -> Mask:
     return (traits & wanted).astype(bool)
 
 
-def _needs_ftfy(rules: Rules, lines: ByteStrings, traits: npt.NDArray[np.uint8], before_tag: Mask) -> Mask:
+def _needs_ftfy(rules: Rules, lines: Ragged, traits: npt.NDArray[np.uint8], before_tag: Mask) -> Mask:
     hard = _has(traits, HARD)
     hard |= lines.search(rules.entity, ~hard & _has(traits, AMPERSAND) & before_tag)
     hard |= lines.search(rules.mojibake, ~hard & _has(traits, NOT_ASCII))
@@ -176,29 +178,33 @@ def _characters(rules: Rules, data: npt.NDArray[np.uint8]) -> _Characters:
     return _Characters(starts, code_points, rules.traits(code_points))
 
 
-def _line_traits(rules: Rules, lines: ByteStrings) -> npt.NDArray[np.uint8]:
+def _line_traits(rules: Rules, lines: Ragged) -> npt.NDArray[np.uint8]:
     """The traits of each line's characters, taken together."""
-    characters = _characters(rules, lines.data)
-    firsts = np.searchsorted(characters.starts, lines.bounds)
+    characters = _characters(rules, lines.values)
+    firsts = np.searchsorted(characters.starts, lines.offsets)
     filled = np.flatnonzero(np.diff(firsts))
     traits = np.zeros(len(lines), np.uint8)
     traits[filled] = np.bitwise_or.reduceat(characters.traits, firsts[filled])
     return traits
 
 
-def _mapped(rules: Rules, lines: ByteStrings) -> ByteStrings:
-    characters = _characters(rules, lines.data)
+def _mapped(rules: Rules, lines: Ragged) -> Ragged:
+    characters = _characters(rules, lines.values)
     chosen = _has(characters.traits, MAPPED)
     starts, code_points = characters.starts[chosen], characters.code_points[chosen]
     distinct, which = np.unique(code_points, return_inverse=True)
     olds = list(map(chr, distinct.tolist()))
-    ends = starts + np.diff(ByteStrings.from_texts(olds).bounds)[which]
+    ends = starts + np.diff(_encoded(olds).offsets)[which]
     # CR LF is one line break. The LF is never of another line, as a line of only that has nothing to map.
     returns = np.flatnonzero(code_points == ord("\r"))
-    ends[returns] += lines.data.take(ends[returns], mode="clip") == ord("\n")
-    return lines.spliced(starts, ends, ByteStrings.from_texts(map(rules.mapped, olds)).take(which))
+    ends[returns] += lines.values.take(ends[returns], mode="clip") == ord("\n")
+    return lines.spliced(starts, ends, _encoded(map(rules.mapped, olds)).take(which))
 
 
-def _normalized(lines: ByteStrings, chosen: Indexes) -> ByteStrings:
+def _normalized(lines: Ragged, chosen: Indexes) -> Ragged:
     normalize = partial(unicodedata.normalize, "NFC")
-    return lines.replacing(chosen, ByteStrings.from_texts(map(normalize, lines.take(chosen).texts())))
+    return lines.spliced(
+        lines.offsets[chosen],
+        lines.offsets[chosen + 1],
+        _encoded(map(normalize, lines.take(chosen).texts(_SURROGATES))),
+    )

@@ -15,7 +15,7 @@ class Pack(Pipe):
     """Makes rows of exactly `seq_length` ids, losing none. Only the ids and `document_lengths` remain as fields.
 
     "concat" joins all the documents and cuts wherever a row is full; only the last row is padded.
-    "best-fit" cuts only documents that are longer than a row, and pads the gaps that it cannot fill.
+    "best-fit" cuts only documents that are longer than a row, uses their pieces to fill gaps, and pads the rest.
     """
 
     def __init__(

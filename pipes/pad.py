@@ -19,8 +19,8 @@ from databundle.pipes.sequences import (
     unpadded_marks,
 )
 from databundle.pipes.special_ids import choose_pad_id
+from databundle.ragged import Ragged
 from databundle.stream import Stream
-from databundle.tokenizers.ragged import Ragged
 from databundle.tokenizers.tokenizer import check_choice
 
 

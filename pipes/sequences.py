@@ -10,9 +10,9 @@ import numpy as np
 from databundle.batch import Batch
 from databundle.errors import UsageError
 from databundle.ids import Marks, Tokens
+from databundle.ragged import Ragged
 from databundle.stage import Stage
 from databundle.stream import Stream
-from databundle.tokenizers.ragged import Ragged
 
 _PIPES = ("Tokenize", "AppendEOD", "Truncate", "Pad", "FixText")
 

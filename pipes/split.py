@@ -14,10 +14,11 @@ from databundle.arrangement import SIDE
 from databundle.batch import Batch
 from databundle.bundle import DataBundle
 from databundle.cells import to_cells
-from databundle.dataset import DataSet, stream_of
+from databundle.dataset import derived, stream_of
 from databundle.errors import UsageError
 from databundle.ids import Tokens, is_list
 from databundle.pipes.pipe import Pipe, require_field
+from databundle.ragged import Ragged, texts_of
 from databundle.stage import Stage
 
 _NAMES = ("train", "valid", "test")
@@ -51,11 +52,11 @@ class Split(Pipe):
                 f"--split divides train into {list(sides)}, but the input has the splits {loaded}. "
                 "Drop --split to keep them, or give a share of 0 to those that exist."
             )
-        stream = stream_of(data_bundle.datasets["train"])
+        stream = stream_of(whole := data_bundle.datasets["train"])
         require_field(stage.field, stream.fields())
         stream = (stream.settled() if stream.arrangement.moves_rows else stream).then(stage)
         for name, side in sides.items():
-            data_bundle.datasets[name] = DataSet(stream.arranged(side=side))
+            data_bundle.datasets[name] = derived(whole, stream.arranged(side=side))
         return data_bundle
 
 
@@ -83,9 +84,8 @@ def _as_bytes(batch: Batch, field: str) -> Iterator[bytes | memoryview]:
     while is_list(kind):
         kind = kind.value_type
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        _, offsets, data = (column := column.cast(pa.large_string()).fill_null("")).buffers()
-        edges = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
-        yield from _slices(memoryview(data or b""), edges.tolist())
+        texts = Ragged.of_arrow(texts_of(column, field)[0])
+        yield from _slices(texts.values.data, texts.offsets.tolist())
     elif is_list(column.type) and pa.types.is_integer(kind):
         tokens = Tokens.read(batch, field)
         yield from _slices(tokens.ids.astype("<i4").data, tokens.row_offsets.tolist())

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from databundle.batch import Batch
 from databundle.bundle import DataBundle
-from databundle.errors import InputError, RowError, UsageError
-from databundle.ids import Fate, Marks, Offsets, Tokens, is_list, offsets_of, unnest
+from databundle.errors import RowError, UsageError
+from databundle.ids import Fate, Marks, Offsets, Tokens, offsets_of
 from databundle.pipes.pipe import Pipe, change_streams
+from databundle.ragged import Ragged, texts_of
 from databundle.stage import Stage
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
-from databundle.tokenizers.ragged import Ragged
 from databundle.tokenizers.tokenizer import ENGINES, SPECIAL_STRINGS, check_choice
 
 _EMPTY_RULES = ("drop", "megatron", "neox")
@@ -121,17 +121,7 @@ class _Encode(Stage):
 
     def _texts(self, batch: Batch) -> tuple[pa.Array, Offsets | None]:
         """Every sequence's text, and if rows are lists, where each row starts among them."""
-        name, documents = self.options.field_name, None
-        column = texts = batch[name]
-        if is_list(column.type):
-            texts, documents = unnest(column)
-        texts = texts.dictionary_decode() if pa.types.is_dictionary(texts.type) else texts
-        if texts.type not in (pa.large_string(), pa.string(), pa.string_view(), pa.null()):
-            raise RowError(
-                0, InputError(f"{name!r} must hold text or lists of text to be tokenized, not {column.type}.")
-            )
-        texts = texts.cast(pa.large_string())
-        texts = texts.fill_null("") if texts.null_count else texts
+        texts, documents = texts_of(batch[self.options.field_name], self.options.field_name)
         if documents is None or self.options.join_with is None:
             return texts, documents
         separator = pa.scalar(self.options.join_with, pa.large_string())

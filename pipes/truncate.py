@@ -10,8 +10,8 @@ from databundle.errors import UsageError
 from databundle.ids import Marks, Tokens
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import SequenceStage, check_positive, row_starts, unpadded_marks
+from databundle.ragged import Ragged
 from databundle.stream import Stream
-from databundle.tokenizers.ragged import Ragged
 from databundle.tokenizers.tokenizer import check_choice
 
 

@@ -57,6 +57,8 @@ def _document(found: dict[str, Any]) -> Iterator[str]:
         place = Source(span["file"], span["member"], span["unit"]).place(span["line"])
         mark = "  <- here" if position is not None and first <= position <= last else ""
         yield f"Tokens {first:,} to {last:,} from {place}{mark}"
+    if found["padding"]:
+        yield f"The last {found['padding']:,} tokens are padding."
     if not found["sources"]:
         yield "Its source is not recorded."
     yield ""

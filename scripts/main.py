@@ -1,12 +1,16 @@
 """The `databundle` command: picks a subcommand, and turns errors into one message and an exit status."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
+
+import pyarrow as pa
 
 from databundle.addresses import redact
 from databundle.errors import DataBundleError, UsageError
@@ -48,7 +52,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str]) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_SafeFormatter())
     level = log.level
@@ -56,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        args = parse(sys.argv[1:] if argv is None else argv)
+        args = parse(argv)
         return args.run(args) or 0
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -73,5 +77,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.removeHandler(handler)
 
 
+class _NoPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
+def start(*first_words: str) -> NoReturn:
+    """The whole life of a process that runs one command."""
+    # Arrow's first conversion imports pandas, only to learn that our arrays are none of its: a third of a short run.
+    # Told once that there is no pandas, it remembers; the functions that really need pandas still import it.
+    sys.meta_path.insert(0, _NoPandas())
+    pa.array([])
+    del sys.meta_path[0]
+    # Imports and vocabularies make a million lasting objects and hardly a cycle; walking them would stall all threads.
+    gc.set_threshold(200_000)
+    status = main([*first_words, *sys.argv[1:]])
+    gc.freeze()
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    start()

@@ -9,13 +9,18 @@ examples:
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 from databundle.errors import UsageError
 from databundle.scripts import compat
 from databundle.scripts.input_options import add_input_arguments, default_prefix, load_input
-from databundle.scripts.tokenizer_options import TOKENIZER_HELP, add_tokenizer_arguments, shaping_pipes, token_pipes
+from databundle.scripts.tokenizer_options import (
+    TOKENIZER_HELP,
+    add_tokenizer_arguments,
+    pads,
+    shaping_pipes,
+    token_pipes,
+)
 
 if TYPE_CHECKING:
     from databundle.bundle import DataBundle
@@ -68,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
         keys = list(dict.fromkeys(args.json_keys))
         names = {key: IDS if len(keys) == 1 and key != IDS else f"{key}_{IDS}" for key in keys}
         pipes, hashed, ids = _pipes_for_text(args, conventions, names), keys[0], names[keys[0]]
-        fields = {key + conventions.key_suffix: name for key, name in names.items()}
+        fields = names
     for pipe in [*pipes, *_arranging_pipes(args, hashed, ids)]:
         pipe.process(bundle)
     options = {name: getattr(args, name) for name in ("overwrite", "executor", "ray_address", "rank", "world_size")}
@@ -80,14 +85,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _refuse_contradictions(args: argparse.Namespace) -> None:
-    pads = args.pad is not None or args.pad_to_multiple_of is not None
     contradictions = {
         "Name the corpus with --input.": not args.input,
         "--seed has no use without --split or --shuffle.": args.seed is not None and not (args.split or args.shuffle),
         "--pack and --seq-length go together. To cut documents instead, use --max-length.": (
             bool(args.pack) != (args.seq_length is not None)
         ),
-        "--pack fills rows with documents and --pad with padding. Choose one.": args.pack and pads,
+        "--pack fills rows with documents and --pad with padding. Choose one.": args.pack and pads(args),
         "--pack takes one key, as packed rows of several would not match.": args.pack and len(args.json_keys) > 1,
         "--finish is a step of its own, after every --rank.": args.finish and args.rank is not None,
         "--finish needs the job array's --world-size.": args.finish and args.world_size is None,
@@ -150,6 +154,6 @@ def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pi
 
 
 if __name__ == "__main__":
-    from databundle.scripts.main import main
+    from databundle.scripts.main import start
 
-    sys.exit(main(["preprocess", *sys.argv[1:]]))
+    start("preprocess")

@@ -78,7 +78,7 @@ def shaping_pipes(args: argparse.Namespace, field_name: str, *, append_eod: bool
     pipes: list[Pipe] = [AppendEOD(args.eod_token, field_name=field_name, always=always)] if append_eod else []
     if args.max_length is not None:
         pipes.append(Truncate(args.max_length, args.truncate or "head", field_name=field_name))
-    if _pads(args):
+    if pads(args):
         length, multiple, side = (
             None if args.pad is True else args.pad,
             args.pad_to_multiple_of,
@@ -88,7 +88,7 @@ def shaping_pipes(args: argparse.Namespace, field_name: str, *, append_eod: bool
     return pipes
 
 
-def _pads(args: argparse.Namespace) -> bool:
+def pads(args: argparse.Namespace) -> bool:
     return args.pad is not None or args.pad_to_multiple_of is not None
 
 
@@ -109,9 +109,9 @@ def _refuse_contradictions(args: argparse.Namespace) -> None:
         f"Padding to a multiple of {multiple} would exceed --max-length {limit}.": multiple
         and limit
         and limit % multiple,
-        "--pad-side needs --pad.": args.pad_side and not _pads(args),
+        "--pad-side needs --pad.": args.pad_side and not pads(args),
         "--pad-token needs --pad or --pack.": (
-            args.pad_token is not None and not _pads(args) and not getattr(args, "pack", None)
+            args.pad_token is not None and not pads(args) and not getattr(args, "pack", None)
         ),
     }
     for message, applies in contradictions.items():

@@ -1,4 +1,6 @@
+import json
 import os
+import random
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +41,27 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    """Writes a JSON Lines file of the given texts, or of that many made-up ones, and returns its path and texts."""
+
+    def write(texts=300, name="corpus.jsonl"):
+        if isinstance(texts, int):
+            chance, words = random.Random(name), ["token", "shard", "día", "中国", "of", "the", "42", "\n"]
+            texts = [f"{n} " + " ".join(chance.choices(words, k=chance.randint(1, 30))) for n in range(texts)]
+        path = tmp_path / name
+        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        return path, texts
+
+    return write
+
+
+@pytest.fixture
+def pairs_in():
+    """The names and bytes of the .bin and .idx files in a folder."""
+    return lambda folder: {p.name: p.read_bytes() for p in Path(folder).glob("*") if p.suffix in (".bin", ".idx")}
 
 
 @pytest.fixture

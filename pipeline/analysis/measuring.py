@@ -7,19 +7,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
 from databundle.analysis.cache import remembered
 from databundle.analysis.round_trip import unchanged
 from databundle.batch import HIDDEN, LINE, Batch
-from databundle.errors import InputError, RowError
-from databundle.ids import Offsets, is_list, offsets_of, unnest
+from databundle.errors import RowError
+from databundle.ids import Offsets, offsets_of
+from databundle.ragged import Ragged, texts_of
+from databundle.rows import column_of
 from databundle.stage import Stage
 from databundle.stream import Stream
 from databundle.tokenizers import Tokenizer
-from databundle.tokenizers.ragged import Ragged
 
 # Each count grows with the text's size or with the number of documents, which is how a sample is scaled up.
 BY_SIZE = ("bytes", "chars", "tokens", "unknown")
@@ -34,15 +34,8 @@ class Texts(NamedTuple):
 
     @classmethod
     def read(cls, batch: Batch, field: str) -> "Texts":
-        column = texts = batch[field] if field in batch else pa.nulls(len(batch))
-        documents = np.arange(len(batch) + 1)
-        if is_list(column.type):
-            texts, documents = unnest(column)
-        texts = texts.dictionary_decode() if pa.types.is_dictionary(texts.type) else texts
-        if texts.type not in (pa.large_string(), pa.string(), pa.string_view(), pa.null()):
-            raise RowError(0, InputError(f"{field!r} must hold text or lists of text, not {column.type}."))
-        texts = texts.cast(pa.large_string())
-        return cls(Ragged.of_arrow(texts.fill_null("") if texts.null_count else texts), documents)
+        texts, documents = texts_of(column_of(batch, field), field)
+        return cls(Ragged.of_arrow(texts), np.arange(len(batch) + 1) if documents is None else documents)
 
     def digest(self) -> list[str]:
         return [

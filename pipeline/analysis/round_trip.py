@@ -8,8 +8,8 @@ import numpy.typing as npt
 import pyarrow.compute as pc
 
 from databundle.ids import Ids, offsets_of
+from databundle.ragged import Ragged
 from databundle.tokenizers import Tokenizer
-from databundle.tokenizers.ragged import Ragged
 
 _IDS_AT_ONCE = 1 << 20
 _OPENING_IDS = 256

@@ -38,7 +38,7 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item], *, holds_g
     """
     helpers: _Helpers | None = getattr(_running, "helpers", None)
     if helpers is None:
-        yield from map(function, items)
+        yield from (function(item) for item in items)
         return
     pending: deque[Future[Result]] = deque()
     for item in items:
@@ -66,7 +66,7 @@ def ordered_map(
     A thread of its own draws the items, as far ahead as their weight in bytes allows.
     """
     if workers <= 1:
-        yield from map(function, items)
+        yield from (function(item) for item in items)  # `map` would take a user's StopIteration for the end.
         return
     with contextlib.ExitStack() as stack:
         # Children are forked before any of our threads start, so that they inherit no held lock.

@@ -32,7 +32,7 @@ class ProcessPool:
     def __call__(self, item: Any) -> Any:
         pipe = self._idle.get()
         try:
-            pipe.send_bytes(_dumps(item))
+            pipe.send_bytes(pickled(item))
             reply = pipe.recv_bytes()
         except (EOFError, OSError):
             raise WorkerDiedError(
@@ -53,7 +53,7 @@ class ProcessPool:
             child.join()
 
 
-def _dumps(value: Any) -> bytes:
+def pickled(value: Any) -> bytes:
     try:
         return pickle.dumps(value, protocol=5)
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -71,7 +71,7 @@ def _serve(function: Callable[[Any], Any], pipe: Any, parents_ends: list[Any]) -
         while True:
             item = pickle.loads(pipe.recv_bytes())
             try:
-                reply = _dumps((True, function(item)))
+                reply = pickled((True, function(item)))
             except Exception as error:
                 reply = _failure(error)
             pipe.send_bytes(reply)
@@ -81,8 +81,8 @@ def _failure(error: Exception) -> bytes:
     report = "".join(traceback.format_exception(error))
     error.add_note("In the worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
     try:
-        reply = _dumps((False, error))
+        reply = pickled((False, error))
         pickle.loads(reply)
     except Exception:  # Not every exception survives pickling; its text always does.
-        return _dumps((False, RuntimeError(report)))
+        return pickled((False, RuntimeError(report)))
     return reply

@@ -14,9 +14,10 @@ import pyarrow as pa
 from databundle.ids import Ids, Offsets, offsets_of
 from databundle.shards.index_format import IndexBuilder
 from databundle.shards.manifest import Pair, Promises
+from databundle.shards.parts import damaged
 from databundle.shards.provenance import ProvenanceWriter, provenance_of
 from databundle.shards.spans import PADDING, Spans, batch_sized, fetch, id_sums, opens_sequence, row_starts
-from databundle.shards.storage import FileRecord, Sink
+from databundle.shards.storage import FileRecord, Sink, size
 from databundle.shards.token_file import TokenFile
 
 _MAPPED_FILES = 256  # The system limits a process's mappings.
@@ -75,8 +76,8 @@ class PairWriter(contextlib.ExitStack):
     def finish(self) -> Staged:
         index, label = self._index, self._label
         data, record = (self._data.address, self._data.close()) if self._data else self._ready or ("", None)
-        if not record or record["size"] != index.tokens * label.dtype.itemsize:
-            raise AssertionError(f"{label.name}: the ids written do not match the index. Please report this.")
+        if not record or not record["size"] == size(data) == index.tokens * label.dtype.itemsize:
+            raise damaged(data)
         self._provenance.close()
         sink = self.enter_context(Sink(self._stem + ".index"))
         for piece in index.pieces():
@@ -131,7 +132,12 @@ def assemble(plan: PairPlan) -> Staged:
         for block in map(np.copy, plan.blocks):  # What Ray delivers is read-only.
             for piece in () if plan.ready else batch_sized(block, np.arange(len(block))):
                 writer.add_ids(ids := fetch(piece, read, label.dtype, label.promises["pad_id"] or 0))
-                piece["id_sum"] = id_sums(ids, piece["length"])  # Packing has cut the spans that were summed before.
+                sums, whole = id_sums(ids, piece["length"]), piece["last"] & (piece["offset"] == 0)
+                # Packing has joined sequences and cut documents since they were summed.
+                comparable = whole if label.promises["packed_length"] else True
+                if len(wrong := np.flatnonzero(((sums - piece["id_sum"]).astype(label.dtype) != 0) & comparable)):
+                    raise damaged(plan.token_files[int(piece["file"][wrong[0]])])
+                piece["id_sum"] = sums
             writer.add_provenance(provenance_of(block, plan.sources), writer.documents)
             opens = opens_sequence(block)
             lengths = np.diff(offsets_of(block["length"])[np.append(np.flatnonzero(opens), len(block))])

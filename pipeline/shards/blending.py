@@ -9,7 +9,15 @@ from databundle.errors import UsageError
 from databundle.shards import storage
 from databundle.shards.manifest import output_places
 from databundle.shards.stored import Prefix, StoredRun, require_one_vocabulary
-from databundle.shards.trainer_settings import ROLES, Weighted, by_role, megatron_json, neox_yaml, settings_names
+from databundle.shards.trainer_settings import (
+    ROLES,
+    Weighted,
+    by_role,
+    megatron_json,
+    neox_yaml,
+    settings_names,
+    warn_of_unknown_splits,
+)
 from databundle.terminal import log
 
 
@@ -62,6 +70,7 @@ def _pairs_of(run: StoredRun) -> dict[str, Weighted]:
     run.only_key()
     if not run.manifest:
         log.warning("%s has no manifest, so its tokenizer cannot be compared.", redact(run.places.prefix))
+    warn_of_unknown_splits([pair.split for pair in run.pairs])
     return by_role([(pair.split, pair.dataset.num_tokens, pair.address) for pair in run.pairs])
 
 

@@ -1,6 +1,8 @@
 """Decides whether a run starts afresh, resumes, is refused, or has nothing to do."""
 
 import json
+import posixpath
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,7 @@ from databundle.shards.commit import work_folder
 from databundle.shards.job import Job
 from databundle.shards.manifest import Manifest, Places, name_differences, read_manifest, to_json
 from databundle.shards.parts import Parts
+from databundle.shards.stored import StoredRun
 from databundle.terminal import log
 
 VERSION = 1
@@ -22,11 +25,12 @@ VERSION = 1
 def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | None:
     """The manifest, if this very run has been done and its files are intact. A different run is an error."""
     manifest = read_manifest(places)
-    if not (manifest and manifest["run"]["repeatable"] and job.run["repeatable"]):
+    if not (manifest and job.run["repeatable"]):
         return None
     if manifest["run"] != job.run:
+        differences = name_differences(manifest["run"], job.run)
         raise InputError(
-            f"{redact(places.prefix)} holds the output of a different run:{name_differences(manifest['run'], job.run)}\n"
+            f"{redact(places.prefix)} holds the output of a different run:{differences}\n"
             "Pass --overwrite to replace it, or choose another --output-prefix."
         )
     for address, record in places.files(manifest).items():
@@ -38,6 +42,26 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     return manifest
 
 
+def refuse_to_replace_others(places: Places, job: Job) -> None:
+    """The names that this run may write must not be its own input, or belong to a run with another prefix."""
+    splits = [split for each in job.passes for split in each.splits] if job.names_splits else [None]
+    endings = [f"_{key}_{described['level']}" for key, described in job.run["keys"].items()]
+    starts = ["_".join(filter(None, [places.prefix, split])) for split in splits]
+    ours = re.compile(rf"({'|'.join(map(re.escape, starts))})(_\d{{5,}})?({'|'.join(map(re.escape, endings))})\.bin")
+    folder = posixpath.dirname(places.prefix)
+    inputs = {name for reading in job.run["readings"] for name in reading["inputs"]}
+    sharded = any(stream.arrangement.shard_size for each in job.passes for stream in each.splits.values())
+    own = read_manifest(places)
+    listed = places.files(own) if own else {}
+    for address in (posixpath.join(folder, name) for name in storage.names_in(folder)):
+        if not ((match := ours.fullmatch(address)) and bool(match[2]) == sharded):
+            continue
+        owner = None if address in listed else StoredRun.open(address)
+        if redact(address) in inputs or (owner and owner.manifest):
+            whose = "this run's own input" if redact(address) in inputs else "the output of another run"
+            raise InputError(f"{redact(address)} is {whose}. Choose another --output-prefix, or pass --overwrite.")
+
+
 class Checkpoints:
     """The unfinished work of one run. Its folder is named by a hash of the run, so that no other can mix with it."""
 
@@ -46,6 +70,7 @@ class Checkpoints:
         self._repeatable = job.run["repeatable"]
         self._description: dict[str, Any] = {
             **job.run,
+            "order of keys": list(job.run["keys"]),
             "checkpoint version": VERSION,
             "DATABUNDLE_BATCH_BYTES": batch_bytes(),
             "partitions": [len(each.stream.partitions) for each in job.passes],

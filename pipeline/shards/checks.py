@@ -1,6 +1,7 @@
 """The checks on one pair. Each streams, and raises an error that names the document."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from databundle.shards.spans import id_sums
 from databundle.shards.storage import FileRecord
 from databundle.shards.stored import StoredPair
 
-_ENTRIES = 1 << 20
+ENTRIES = 1 << 20  # Of an index, taken at a time.
 
 
 def fault(dataset: IndexedDataset, document: int, problem: str) -> InputError:
@@ -30,13 +31,13 @@ def check_index(dataset: IndexedDataset) -> None:
     if entries[0] != 0 or entries[-1] != len(dataset):
         problem = f"the document index runs from {entries[0]} to {entries[-1]}, not from 0 to {len(dataset)}."
         raise fault(dataset, 0 if entries[0] else dataset.num_documents, f"{problem} {remedy}")
-    for first in range(0, len(entries), _ENTRIES):
-        if len(wrong := np.flatnonzero(np.diff(entries[first : first + _ENTRIES + 1]) < 0)):
+    for first in range(0, len(entries), ENTRIES):
+        if len(wrong := np.flatnonzero(np.diff(entries[first : first + ENTRIES + 1]) < 0)):
             raise fault(dataset, first + int(wrong[0]), f"the document index goes backwards. {remedy}")
     position = 0
-    for first in range(0, len(dataset), _ENTRIES):
-        lengths = dataset.sequence_lengths[first : first + _ENTRIES]
-        pointers = dataset.sequence_pointers[first : first + _ENTRIES]
+    for first in range(0, len(dataset), ENTRIES):
+        lengths = dataset.sequence_lengths[first : first + ENTRIES]
+        pointers = dataset.sequence_pointers[first : first + ENTRIES]
         expected = position + offsets_of(lengths) * dataset.dtype.itemsize
         if len(wrong := np.flatnonzero((pointers != expected[:-1]) | (lengths < 0))):
             at = int(wrong[0])
@@ -51,10 +52,10 @@ def check_index(dataset: IndexedDataset) -> None:
 def document_batches(dataset: IndexedDataset, first: int = 0, stop: int | None = None) -> Iterator[tuple[int, Offsets]]:
     """Batches of whole documents: the number of the first, and the token offsets of their edges."""
     stop = dataset.num_documents if stop is None else stop
-    for start in range(first, stop, _ENTRIES):
-        edges = dataset.document_starts(np.arange(start, min(start + _ENTRIES, stop) + 1))
+    for start in range(first, stop, ENTRIES):
+        edges = dataset.document_starts(np.arange(start, min(start + ENTRIES, stop) + 1))
         cuts = [0, *(np.flatnonzero(np.diff(edges[:-1] // batch_bytes())) + 1).tolist(), len(edges) - 1]
-        yield from ((start + low, edges[low : high + 1]) for low, high in zip(cuts, cuts[1:], strict=False))
+        yield from ((start + low, edges[low : high + 1]) for low, high in pairwise(cuts))
 
 
 def check_ids(dataset: IndexedDataset, vocab_size: int) -> None:

@@ -4,20 +4,30 @@ Everything is first complete under temporary names. A journal then lists the mov
 replacement is carried through, by this run or the next. Each step can be repeated, and none needs an atomic rename.
 """
 
-import contextlib
 import json
 import posixpath
 import uuid
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from itertools import chain
 
 from databundle.addresses import redact
 from databundle.errors import InputError
 from databundle.shards import storage
 from databundle.shards.assembly import Staged
-from databundle.shards.manifest import Manifest, Places, read_manifest, to_json
+from databundle.shards.manifest import Manifest, Places, to_json
 from databundle.shards.trainer_settings import settings_of
 from databundle.terminal import log
+
+_VERSION = 1
+_SIDECARS = (
+    "tokenizer-*.json",
+    "words-*.json",
+    "bad_records.jsonl",
+    "megatron_data_args*.json",
+    "neox*.yml",
+    "report*.html",
+)
 
 
 def work_folder(places: Places) -> str:
@@ -51,7 +61,7 @@ def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars
         )
     folder = posixpath.dirname(places.prefix).rstrip("/") + "/"
     journal = {
-        "version": 1,
+        "version": _VERSION,
         "stale": [address.removeprefix(folder) for address in _earlier_files(places) if address not in targets],
         "moves": [[source.removeprefix(folder), target.removeprefix(folder)] for source, target in moves.items()],
     }
@@ -60,10 +70,12 @@ def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars
 
 
 def _earlier_files(places: Places) -> list[str]:
-    with contextlib.suppress(InputError):
-        if earlier := read_manifest(places):
-            return [*places.files(earlier), *map(places.sidecar, settings_of(places, earlier))]
-    return []
+    """Found from the .meta folder and not from the manifest, which may be the very thing that is damaged."""
+    sidecars = [name for name in storage.names_in(places.meta) if any(fnmatch(name, kind) for kind in _SIDECARS)]
+    pairs = [name.removesuffix(".parquet") for name in storage.names_in(f"{places.meta}/provenance")]
+    own = [name for name in pairs if name.startswith(posixpath.basename(places.prefix) + "_")]
+    files = [places.pair(name) + extension for extension in (".idx", ".bin") for name in own]
+    return [*files, *map(places.provenance, pairs), *map(places.sidecar, sidecars)]
 
 
 def carry_through(places: Places) -> None:
@@ -71,6 +83,8 @@ def carry_through(places: Places) -> None:
     if not storage.exists(journal_of(places)):
         return
     journal = json.loads(storage.read(journal_of(places)))
+    if journal["version"] > _VERSION:
+        raise InputError(f"{redact(journal_of(places))} is from a newer databundle. Upgrade to finish that run.")
     folder = posixpath.dirname(places.prefix)
     stale = [posixpath.join(folder, name) for name in journal["stale"]]
     moves = [(posixpath.join(folder, source), posixpath.join(folder, target)) for source, target in journal["moves"]]

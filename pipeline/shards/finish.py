@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from databundle.batch import DROPPED, READ, BadRecord, Counts
-from databundle.errors import InputError
+from databundle.errors import UnsoundWorkError
 from databundle.shards.assembly import Label, PairPlan
 from databundle.shards.job import Job, Pass, promises_of
 from databundle.shards.manifest import KeyCounts, Places
@@ -75,7 +75,7 @@ def plan_pairs(
             numbered = sharded(blocks, size) if (size := arrangement.shard_size) else ((None, b) for b in blocks)
             ready = None if size or arrangement.moves_rows else _whole_file(store, parts, number)
             for shard, group in groupby(numbered, itemgetter(0)):
-                name = places.pair_name(key, split if job.names_splits else None, shard)
+                name = places.pair_name(split if job.names_splits else None, shard, key, described["level"])
                 label = Label(name, split, key, dtype, promises_of(stream, described["field"]))
                 yield PairPlan(staging, label, map(itemgetter(1), group), names.files, names.sources, ready)
 
@@ -88,12 +88,14 @@ def _some_tokens(blocks: Iterator[Spans], split: str, key: str, *, cut_by_hash: 
             tokens += int(kept["length"].sum())
             yield kept
     if not tokens and cut_by_hash:
-        raise InputError(
+        raise UnsoundWorkError(
             f"The split {split!r} received no documents. Give it a larger share or 0, or try another --seed. "
             "If the corpus is a few huge documents, --split-docs makes more of them."
         )
     if not tokens:
-        raise InputError(f"No documents to write: the split {split!r} has no text under {key!r}. Check the input.")
+        raise UnsoundWorkError(
+            f"No documents to write: the split {split!r} has no text under {key!r}. Check the input."
+        )
 
 
 def _whole_file(store: Parts, parts: Sequence[Part], key: int) -> tuple[str, FileRecord] | None:

@@ -12,6 +12,7 @@ from databundle.errors import InputError
 from databundle.ids import offsets_of
 from databundle.settings import cache_folder
 from databundle.shards.storage import BLOCK_BYTES
+from databundle.spill import explained_scratch
 
 MAX_LENGTH = 2**31 - 1  # Lengths are int32.
 MAX_SEQUENCES = 2**31 - 1  # The trainers number sequences in int32.
@@ -50,7 +51,7 @@ class IndexBuilder:
         self.dtype = dtype
         self.sequences = self.documents = self.tokens = 0
         self._lengths, self._document_starts = (
-            tempfile.SpooledTemporaryFile(BLOCK_BYTES, dir=cache_folder())  # noqa: SIM115
+            tempfile.SpooledTemporaryFile(BLOCK_BYTES, dir=str(cache_folder()))  # noqa: SIM115
             for _ in range(2)
         )
 
@@ -60,8 +61,9 @@ class IndexBuilder:
             raise InputError("One pair can hold only 2^31 - 1 sequences. Pass --shard-size to write several.")
         if lengths.max(initial=0) > MAX_LENGTH:
             raise InputError("One sequence can hold only 2^31 - 1 tokens. Use --split-docs, --max-length or --pack.")
-        self._lengths.write(lengths.astype("<i4").tobytes())
-        self._document_starts.write((document_starts.astype("<i8") + self.sequences).tobytes())
+        with explained_scratch():
+            self._lengths.write(lengths.astype("<i4").tobytes())
+            self._document_starts.write((document_starts.astype("<i8") + self.sequences).tobytes())
         self.sequences += len(lengths)
         self.documents += len(document_starts)
         self.tokens += int(lengths.sum(dtype=np.int64))

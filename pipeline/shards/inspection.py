@@ -38,9 +38,11 @@ def inspect_shards(
     if token_offset is not None:
         pair, offset = _find(run, [pair.dataset.num_tokens for pair in run.pairs], token_offset, "token")
         return _describe_document(run, pair, pair.dataset.document_at(offset), offset, tokenizer)
+    described = run.described(run.pairs[0].key)
     return {
         **_figures(run.pairs),
-        "tokenizer": described["tokenizer"] if (described := run.described(run.pairs[0].key)) else None,
+        "tokenizer": described["tokenizer"] if described else None,
+        "vocab_size": described["vocab_size"] if described else None,
         "pairs": [{"path": redact(p.address), "split": p.split, "key": p.key, **_figures([p])} for p in run.pairs],
     }
 
@@ -74,15 +76,16 @@ def _describe_document(
     rows = [row for batch in pair.provenance(number) for row in batch.to_pylist()]
     shown = ("file", "member", "unit", "line", "offset", "tokens")
     places = offsets_of([row["tokens"] for row in rows]).tolist()
-    vocabulary = run.vocabulary(pair.key, tokenizer)
+    vocabulary, filled = run.vocabulary(pair.key, tokenizer), places[-1] if rows else len(ids)
     return {
         "path": redact(pair.address),
         "document": number,
         "token_offset": start,
         "position": None if token_offset is None else token_offset - start,
         "sources": [{"position": at, **{n: row[n] for n in shown}} for row, at in zip(rows, places, strict=False)],
+        "padding": len(ids) - filled,
         "ids": ids.tolist(),
-        "text": None if vocabulary is None else decode(vocabulary, ids),
+        "text": None if vocabulary is None else decode(vocabulary, ids[:filled]),
     }
 
 

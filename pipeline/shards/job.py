@@ -46,10 +46,13 @@ class Job:
         streams = {name: stream_of(dataset) for name, dataset in bundle.datasets.items()}
         if not streams:
             raise UsageError("The bundle has no splits, so there is nothing to write.")
-        keys, sidecars = {}, {}
+        keys: dict[str, Key] = {}
+        sidecars: dict[str, bytes] = {}
         for name, field in _choose_fields(bundle, streams, fields).items():
             keys[name], stored = _describe_key(field, bundle.vocabs.get(field), next(iter(streams.values())))
             sidecars |= stored
+            if _is_split_into_sentences(next(iter(streams.values())), field):
+                keys[name]["level"] = "sentence"
         for name in [*streams, *keys]:
             if _UNFIT_FOR_A_FILE_NAME.search(name):
                 raise UsageError(f"{name!r} cannot be part of a file name. Rename that split or key.")
@@ -82,7 +85,7 @@ def promises_of(stream: Stream, field: str) -> Promises:
         "eod_id": marks.eod,
         "pad_id": pad_id,
         "pad_side": None if pad_id is None else marks.pad_side,
-        "packed_length": packing and packing.seq_length,
+        "packed_length": packing.seq_length if packing else None,
     }
 
 
@@ -124,6 +127,7 @@ def _type_of(stream: Stream, field: str) -> pa.DataType | None:
 def undescribed_key(field: str, dtype: str) -> Key:
     return {
         "field": field,
+        "level": "document",
         "dtype": dtype,
         "tokenizer": None,
         "fingerprint": None,
@@ -155,6 +159,11 @@ def _describe_key(field: str, vocabulary: Vocabulary | None, stream: Stream) -> 
     key["vocab_size"] = len(vocabulary)
     key["padded_vocab_size"] = -(-len(vocabulary) // _PADDING_MULTIPLE) * _PADDING_MULTIPLE
     return key, {name: stored}
+
+
+def _is_split_into_sentences(stream: Stream, field: str) -> bool:
+    steps = [step["arguments"] for step in stream.history() if step["pipe"] == "SplitSentences"]
+    return stream.marks.get(field, Marks()).key in [step["new_field_name"] or step["field_name"] for step in steps]
 
 
 def _has_fingerprint(stream: Stream) -> bool:

@@ -28,15 +28,20 @@ def lease(meta: str, scope: str = WHOLE_RUN) -> Iterator[Callable[[], None]]:
     address = f"{folder}/{own}"
     released = threading.Event()
 
+    renewed = time.time()
+
     def check() -> None:
-        if not storage.exists(address):
+        """Free while the lease is fresh, so it can be asked for every batch."""
+        if time.time() - renewed > 2 * _RENEW_SECONDS and not storage.exists(address):
             raise UnavailableError(f"This run was silent for so long that another took over {meta}. Let that one end.")
 
     def renew() -> None:
+        nonlocal renewed
         while not released.wait(_RENEW_SECONDS):
             with contextlib.suppress(UnavailableError):
-                check()
-                storage.put(address, b"running")
+                if storage.exists(address):
+                    storage.put(address, b"running")
+                    renewed = time.time()
 
     _held.add(own)
     renewer = threading.Thread(target=renew, daemon=True)
@@ -67,7 +72,7 @@ def _acquire(folder: str, own: str) -> None:
     _, host, process, _ = rivals[0].split("@")
     raise UnavailableError(
         f"Another run is writing this output: process {process} on {host}. Wait for it, or choose another prefix. "
-        f"If it has died, its claim lapses within {_EXPIRE_SECONDS} s, or you can delete {folder}."
+        f"The claim of a dead run on another machine lapses within {_EXPIRE_SECONDS} s."
     )
 
 
@@ -80,21 +85,26 @@ def _conflicts(name: str, own: str) -> bool:
 
 def _alive(folder: str, name: str, own: str) -> bool:
     _, host, process, _ = name.split("@")
+    theirs, now = (storage.modified(f"{folder}/{lease_name}") for lease_name in (name, own))
+    if theirs is None:
+        return False
     if host != socket.gethostname():
-        theirs, now = (storage.modified(f"{folder}/{lease_name}") for lease_name in (name, own))
-        alive = theirs is not None and (now is None or now - theirs < _EXPIRE_SECONDS)
+        alive = now is None or now - theirs < _EXPIRE_SECONDS
     elif int(process) == os.getpid():  # A restarted container gets the same number again.
         alive = name.startswith(tuple(_held))
     else:
-        alive = _is_running(int(process))
+        alive = _was_running(int(process), at=theirs)
     if not alive:
         storage.remove(f"{folder}/{name}")
     return alive
 
 
-def _is_running(process: int) -> bool:
+def _was_running(process: int, at: float) -> bool:
+    """Whether the process lives, and is not a later one that was given the same number."""
+    import psutil
+
     try:
-        os.kill(process, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True
+        found = psutil.Process(process)
+        return bool(found.status() != psutil.STATUS_ZOMBIE and found.create_time() < at + _EXPIRE_SECONDS)
+    except psutil.NoSuchProcess:
+        return False

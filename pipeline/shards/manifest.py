@@ -23,6 +23,7 @@ class Key(TypedDict):
     """One field of ids, and the vocabulary behind it."""
 
     field: str
+    level: str  # The last word of its file names: "document", or "sentence" as Megatron has it.
     dtype: str
     tokenizer: str | None
     fingerprint: str | None
@@ -122,11 +123,9 @@ class Places(NamedTuple):
     def provenance(self, pair_name: str) -> str:
         return f"{self.meta}/provenance/{posixpath.basename(pair_name)}.parquet"
 
-    def pair_name(self, key: str, split: str | None = None, shard: int | None = None) -> str:
-        """A key that ends in `_sentence` has Megatron's other ending already."""
-        level = None if key.endswith("_sentence") else "document"
-        parts = [posixpath.basename(self.prefix), split, None if shard is None else f"{shard:05d}", key, level]
-        return "_".join(filter(None, parts))
+    def pair_name(self, split: str | None, shard: int | None, key: str, level: str) -> str:
+        number = None if shard is None else f"{shard:05d}"
+        return "_".join(filter(None, [posixpath.basename(self.prefix), split, number, key, level]))
 
     def files_of(self, pair: Pair) -> dict[str, FileRecord]:
         address = self.pair(pair["name"])
@@ -194,15 +193,19 @@ def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
     subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
     for key, described in run["keys"].items():
-        subjects[f"tokenizer for {key}"] = {name: described[name] for name in ("tokenizer", "fingerprint", "dtype")}
-    for reading in run["readings"]:
+        subjects[f"tokenizer for {key}"] = described
+    for number, reading in enumerate(run["readings"], 1):
         subjects |= {f"input {name}": file for name, file in reading["inputs"].items()}
         subjects |= {f"split {name}": arrangement for name, arrangement in reading["splits"].items()}
-        subjects["reading option"] = reading["load"]
+        its = f" of input {number}" * (number > 1)
+        subjects[f"reading option{its}"] = reading["load"]
+        subjects[f"steps{its}"] = " | ".join(pipe["pipe"] for pipe in reading["pipes"])
         for pipe in reading["pipes"]:
             facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments")}
-            subjects[f"step {pipe['pipe']}"] = {**pipe.get("arguments", {}), **facts}
-        subjects["order of steps"] = [pipe["pipe"] for pipe in reading["pipes"]]
+            subject = f"step {pipe['pipe']}{its}"
+            while subject in subjects:
+                subject += " again"
+            subjects[subject] = {**pipe.get("arguments", {}), **facts}
     return subjects
 
 

@@ -22,8 +22,6 @@ from databundle.shards.stored import Prefix, StoredPair, StoredRun, require_one_
 from databundle.shards.summary import BAD_RECORDS, Written
 from databundle.terminal import log, progress_bar
 
-_ENTRIES = 1 << 20
-
 Member = tuple[StoredRun, StoredPair]
 
 
@@ -40,12 +38,11 @@ def merge(
     for members in keys.values():
         require_one_vocabulary(members, "merge")
     several = len({split for split, _ in groups}) > 1
-    labels = [
-        Label(
-            places.pair_name(key, split if several else None), split, key, group[0][1].dataset.dtype, _promises(group)
-        )
-        for (split, key), group in groups.items()
-    ]
+    labels = []
+    for (split, key), group in groups.items():
+        first = group[0][1]
+        name = places.pair_name(split if several else None, None, key, first.level)
+        labels.append(Label(name, split, key, first.dataset.dtype, _promises(group)))
     with lease(places.meta) as check_lease:
         carry_through(places)
         taken = [places.manifest, *(places.pair(label.name) + ".idx" for label in labels)]
@@ -95,8 +92,8 @@ def _join(places: Places, label: Label, members: Sequence[Member]) -> Staged:
             for block in storage.blocks(pair.address + ".bin"):
                 writer.add_ids(block)
                 bar.update(len(block))
-            for start in range(0, dataset.num_documents, _ENTRIES):
-                edges = dataset.document_indices[start : start + _ENTRIES + 1]
+            for start in range(0, dataset.num_documents, checks.ENTRIES):
+                edges = dataset.document_indices[start : start + checks.ENTRIES + 1]
                 padding = pair.record["padding"] if pair.record and not start else 0
                 writer.add_index(dataset.sequence_lengths[edges[0] : edges[-1]], edges[:-1] - edges[0], padding)
             for rows in pair.provenance() if pair.record else _own_provenance(pair):
@@ -128,6 +125,7 @@ def _describe(runs: Sequence[StoredRun], keys: dict[str, list[Member]]) -> tuple
         else:
             log.warning("Without a manifest that names it, the tokenizer of some shards cannot be compared.")
             merged["keys"][key] = undescribed_key("input_ids", members[0][1].dataset.dtype.name)
+            merged["keys"][key]["level"] = members[0][1].level
     lists = [run for run in runs if run.is_whole and run.manifest and BAD_RECORDS in run.manifest["sidecars"]]
     if lists:
         sidecars[BAD_RECORDS] = b"".join(storage.read(run.places.sidecar(BAD_RECORDS)) for run in lists)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from databundle.addresses import is_remote
+from databundle.addresses import is_remote, redact
 from databundle.arrangement import SIDE
 from databundle.batch import LINE, SOURCE, BadRecord, Batch, Counts, Source, read_rows
 from databundle.errors import InputError, RowError
@@ -87,6 +87,11 @@ def _serialized(table: pa.RecordBatch) -> bytes:
     return bytes(sink.getvalue().to_pybytes())
 
 
+def damaged(address: str) -> InputError:
+    work = redact(address.rpartition(".meta/work/")[0]) + ".meta/work"
+    return InputError(f"{redact(address)} has changed since its checkpoint. Delete {work} to start afresh.")
+
+
 class Stretch(NamedTuple):
     """Where one key's ids of one part lie."""
 
@@ -122,7 +127,7 @@ class Part:
         try:
             part = cls(**(header := json.loads(line)))
         except ValueError:
-            raise InputError(f"The checkpoint {address} is damaged. Pass --overwrite to start afresh.") from None
+            raise damaged(address) from None
         part.counts = Counter({(field_name, what): n for field_name, what, n in header["counts"]})
         part.bad = [BadRecord(Source(*source), *rest) for source, *rest in header["bad"]]
         part.stretches = [Stretch(*stretch) for stretch in header["stretches"]]
@@ -202,6 +207,8 @@ class PartWriter:
         self._stream = stream
         self._key_count = key_count
         self._writer = None if is_remote(parts.folder) else writer
+        # On a disk a checkpoint is nearly free; in a bucket each is more objects.
+        self._interval = partition_bytes() // (4 if self._writer else 1)
         self._sinks: list[Sink] = []
         self._sealed: Future[None] | None = None
         self._tables: list[bytes] = []
@@ -226,7 +233,7 @@ class PartWriter:
                         self._seal(replace(part, next_chunk=None))
                         part, weight = None, 0
                         continue
-                    if weight >= partition_bytes():
+                    if weight >= self._interval:
                         self._seal(part)
                         part, weight = self._begin(done.partition, part.next_chunk or 0), 0
                     self._add(part, done.batch, done.stored_bytes)
@@ -245,7 +252,7 @@ class PartWriter:
             last = max(records, key=lambda record: record["size"], default=None)
             sink = self._cleanup.enter_context(Sink(f"{self._parts.folder}/{name}", keep=last["size"] if last else 0))
             if last and sink.record != last:
-                raise InputError(f"{sink.address} has changed since its checkpoint. Pass --overwrite to start afresh.")
+                raise damaged(sink.address)
             self._sinks.append(sink)
 
     def _begin(self, partition: int, chunk: int) -> Part:

@@ -17,16 +17,32 @@ from databundle.spill import map_file, scratch_file
 
 # Best-fit packing looks at this many documents at a time, so changing it changes the output.
 WINDOW = 1 << 18
+_SMALL_BLOCK = 1 << 15
 
 
 def arranged(blocks: Iterable[Spans], arrangement: Arrangement) -> Iterator[Spans]:
+    if arrangement.hands is not None:
+        blocks = _dealt(blocks, arrangement.hands)
     if arrangement.side is not None:
         blocks = (block[block["side"] == arrangement.side] for block in blocks)
     if arrangement.shuffle_seed is not None:
         blocks = _shuffled(blocks, arrangement.shuffle_seed)
     if arrangement.packing:
         blocks = _packed(blocks, arrangement.packing)
-    return filter(len, blocks)
+    return _gathered(blocks)
+
+
+def _gathered(blocks: Iterable[Spans]) -> Iterator[Spans]:
+    """Small blocks joined, as each block costs the same few calls whatever its size."""
+    pending: list[Spans] = []
+    room = _SMALL_BLOCK
+    for block in filter(len, blocks):
+        pending.append(block)
+        if (room := room - len(block)) <= 0:
+            yield np.concatenate(pending)
+            pending, room = [], _SMALL_BLOCK
+    if pending:
+        yield np.concatenate(pending)
 
 
 def sharded(blocks: Iterable[Spans], limit: int) -> Iterator[tuple[int, Spans]]:
@@ -70,6 +86,8 @@ def _whole_documents(block: Spans) -> Spans:
     starts = row_starts(block)
     documents = block[starts]
     documents["length"] = np.add.reduceat(block["length"], starts)
+    documents["id_sum"] = np.add.reduceat(block["id_sum"], starts, dtype=np.uint32)
+    documents["last"] = True
     return documents[documents["length"] > 0]
 
 
@@ -84,6 +102,22 @@ def _windows(blocks: Iterable[Spans]) -> Iterator[Spans]:
         room -= len(block)
     if room < WINDOW:
         yield np.concatenate(pending)
+
+
+def _dealt(blocks: Iterable[Spans], hands: int) -> Iterator[Spans]:
+    """Row `n` goes to hand `n % hands`, as with Megatron-LM's --partitions."""
+    stretches, rows_before, written = [], 0, 0
+    with scratch_file() as file:
+        for block in filter(len, blocks):
+            numbers = rows_before + np.cumsum(block["opens"] >= Opens.DOCUMENT)
+            owners = (numbers - 1) % hands
+            file.write(block[np.argsort(owners, kind="stable")].tobytes())
+            stretches.append(written + offsets_of(np.bincount(owners, minlength=hands)))
+            rows_before, written = int(numbers[-1]), written + len(block)
+        if not written:
+            return
+        spans = np.frombuffer(map_file(file), SPAN)
+    yield from (spans[edges[hand] : edges[hand + 1]] for hand in range(hands) for edges in stretches)
 
 
 def _shuffled(blocks: Iterable[Spans], seed: int) -> Iterator[Spans]:

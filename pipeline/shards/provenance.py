@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from databundle.addresses import redact
 from databundle.batch import Source
+from databundle.errors import InputError
 from databundle.shards import storage
 from databundle.shards.spans import PADDING, Opens, Spans
 
@@ -74,6 +76,13 @@ class ProvenanceWriter:
 
 def read_provenance(address: str, document: int | None = None) -> Iterator[pa.RecordBatch]:
     """All the rows in order, or those of one document."""
+    try:
+        yield from _read(address, document)
+    except pa.ArrowException as error:
+        raise InputError(redact(f"{address} is damaged ({error}). Copy it again, or write the run again.")) from error
+
+
+def _read(address: str, document: int | None) -> Iterator[pa.RecordBatch]:
     import pyarrow.parquet
 
     with storage.reading(address) as file:

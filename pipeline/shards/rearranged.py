@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,9 +13,9 @@ import pyarrow as pa
 
 from databundle.arrangement import DOCUMENT_LENGTHS, SIDE, Arrangement, Packing
 from databundle.batch import DROPPED, LINE, READ, SOURCE, Batch, Counts
-from databundle.cells import to_cells, to_column
 from databundle.ids import Ids, Offsets, Tokens, offsets_of
 from databundle.partition import Chunk, HeldChunk, Partition
+from databundle.selection import gathered
 from databundle.shards.plan import arranged
 from databundle.shards.spans import PADDING, Opens, Spans, batch_sized, fetch, make_spans, row_starts, spans_of
 from databundle.shards.token_file import gather
@@ -49,7 +50,10 @@ def on_side(batch: Batch, side: int | None) -> Batch:
 
 
 def rearranged_batches(batches: Iterable[Batch], arrangement: Arrangement) -> Iterator[Batch]:
-    batches = (on_side(batch, arrangement.side) for batch in batches)
+    if arrangement.hands is not None and arrangement.side is not None:  # Dealing counts the rows of every side.
+        batches = rearranged_batches(batches, Arrangement(hands=arrangement.hands))
+        arrangement = replace(arrangement, hands=None)
+    batches = map(partial(on_side, side=arrangement.side), batches)
     arrangement = replace(arrangement, side=None)
     if not arrangement.moves_rows:
         yield from batches
@@ -62,7 +66,8 @@ def rearranged_batches(batches: Iterable[Batch], arrangement: Arrangement) -> It
         tokens = [Tokens.read(batch, packing.field) for batch in held]
         blocks = [_token_spans(number, each) for number, each in enumerate(tokens)]
         counts["", EMPTY] += sum(int((block["opens"] > Opens.DOCUMENT).sum()) for block in blocks)
-        results = (_packed_rows(piece, held, tokens, packing) for piece in _planned(blocks, arrangement))
+        places = [Batch(batch.rows.select([SOURCE, LINE])) for batch in held]
+        results = (_packed_rows(piece, places, tokens, packing) for piece in _planned(blocks, arrangement))
     else:
         blocks = [_row_spans(number, batch) for number, batch in enumerate(held)]
         results = (_taken_rows(piece, held) for piece in _planned(blocks, arrangement))
@@ -89,23 +94,13 @@ def _token_spans(number: int, tokens: Tokens) -> Spans:
     return make_spans(len(rows), file=number, line=rows, **columns)
 
 
-def _taken_rows(spans: Spans, held: Sequence[Batch], names: Sequence[str] | None = None) -> Batch:
-    order = np.argsort(spans["file"], kind="stable")
-    groups = np.split(spans[order], np.flatnonzero(np.diff(spans["file"][order])) + 1)
-    sources = [held[group["file"][0]].rows for group in groups]
-    names = names or [name for name in sources[0].schema.names if all(name in rows.schema.names for rows in sources)]
-    taken = [rows.select(names).take(group["line"].copy()) for rows, group in zip(sources, groups, strict=True)]
-    columns = {name: _joined([rows[name] for rows in taken]) for name in names}
-    return Batch(pa.RecordBatch.from_pydict(columns).take(np.argsort(order)))
+def _taken_rows(spans: Spans, held: Sequence[Batch]) -> Batch:
+    starts = offsets_of(list(map(len, held)))
+    fields = list(dict.fromkeys(name for number in np.unique(spans["file"]) for name in held[number].fields))
+    return gathered(held, starts, starts[spans["file"]] + spans["line"], fields)
 
 
-def _joined(columns: Sequence[pa.Array]) -> pa.Array:
-    if all(column.type == columns[0].type for column in columns):
-        return pa.concat_arrays(columns)
-    return to_column([cell for column in columns for cell in to_cells(column)])
-
-
-def _packed_rows(spans: Spans, held: Sequence[Batch], tokens: Sequence[Tokens], packing: Packing) -> Batch:
+def _packed_rows(spans: Spans, places: Sequence[Batch], tokens: Sequence[Tokens], packing: Packing) -> Batch:
     def read(file: int, starts: Offsets, lengths: Offsets) -> Ids:
         return gather(tokens[file].ids, starts, lengths)
 
@@ -115,5 +110,5 @@ def _packed_rows(spans: Spans, held: Sequence[Batch], tokens: Sequence[Tokens], 
     edges = np.append(starts, len(spans))
     lengths = pa.LargeListArray.from_arrays(offsets_of(real)[edges], spans["length"][real])
     rows = pa.LargeListArray.from_arrays(offsets_of(spans["length"])[edges], ids)
-    placed = _taken_rows(spans[starts], held, [SOURCE, LINE])
+    placed = _taken_rows(spans[starts], places)
     return placed.with_field(packing.field, rows).with_field(DOCUMENT_LENGTHS, lengths)

@@ -91,9 +91,9 @@ class RayRunner:
 
 
 @contextlib.contextmanager
-def open_runner(executor: str, ray_address: str | None, workers: int | None, rank: int | None) -> Iterator[Runner]:
+def open_runner(executor: str, ray_address: str | None, workers: int | None, name: str) -> Iterator[Runner]:
     if executor == "local":
-        yield LocalRunner(workers, "local" if rank is None else f"rank{rank}")
+        yield LocalRunner(workers, name)
         return
     with connect(ray_address, workers) as cluster:
         yield RayRunner(cluster)

@@ -49,8 +49,12 @@ class _KeepDamaged(Stage):
 def check_source(run: StoredRun, source: DataBundle) -> int:
     """Returns the size of the sample."""
     wanted: dict[Place, list[_Sample]] = defaultdict(list)
+    assert run.manifest
+    inputs = {Source(name).key for reading in run.manifest["run"]["readings"] for name in reading["inputs"]}
     for place, sample in _draw(run):
-        wanted[place].append(sample)
+        # A pair from elsewhere that was merged in has no source but itself.
+        if not place[0].file.endswith(".bin") or Source(place[0].file).key in inputs:
+            wanted[place].append(sample)
     count, seen = sum(map(len, wanted.values())), set()
     streams = {(id(s.partitions), *map(id, s.stages)): s for s in map(stream_of, source.datasets.values())}
     for batch in (batch for stream in streams.values() for batch in _encode(stream, list(wanted))):

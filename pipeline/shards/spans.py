@@ -81,7 +81,7 @@ def spans_of(tokens: Tokens) -> tuple[dict[str, npt.NDArray[Any]], Offsets]:
 
 
 def id_sums(ids: Ids, lengths: Offsets) -> npt.NDArray[np.uint32]:
-    """Each run's sum, wrapped in the dtype of the ids: nearly free, and enough to tell which document was damaged."""
+    """Each run's sum, wrapped in the dtype of the ids: nearly free, and enough to tell where the damage is."""
     sums = np.zeros(len(lengths), np.uint32)
     if len(ids):
         sums[lengths > 0] = np.add.reduceat(ids, offsets_of(lengths)[:-1][lengths > 0], dtype=ids.dtype)

@@ -74,7 +74,7 @@ def names_in(folder: str) -> list[str]:
 
 def read(address: str, start: int | None = None, stop: int | None = None) -> bytes:
     with _reaching(address, "read") as (filesystem, path):
-        return bytes(filesystem.cat_file(path, start, stop))
+        return bytes(filesystem.cat_file(path, start=start, end=stop))
 
 
 def read_ranges(address: str, starts: list[int], stops: list[int]) -> list[bytes]:

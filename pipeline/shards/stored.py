@@ -21,7 +21,9 @@ from databundle.vocabulary import Vocabulary
 
 Prefix = str | os.PathLike[str]
 
-_ENDING = re.compile(r"_(?P<key>[^_]+)_(?P<level>document|sentence)$")
+_SPLITS = "train|valid|validation|dev|test"
+_SPLIT = re.compile(rf"_({_SPLITS})(_\d+)?_[^_]+_[^_]+$")
+_ENDING = re.compile(r"_(?P<key>[^_]+)_(document|sentence)$")
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,20 @@ class StoredPair:
 
     @property
     def split(self) -> str:
-        return self.record["split"] if self.record else "train"
+        if self.record:
+            return self.record["split"]
+        return named[1] if (named := _SPLIT.search(self.name)) else "train"
 
     @property
     def key(self) -> str:
         if self.record:
             return self.record["key"]
         ending = _ENDING.search(self.name)
-        return ending["key"] + "_sentence" * (ending["level"] == "sentence") if ending else "text"
+        return ending["key"] if ending else "text"
+
+    @property
+    def level(self) -> str:
+        return "sentence" if self.name.endswith("_sentence") else "document"
 
     @cached_property
     def dataset(self) -> IndexedDataset:
@@ -75,7 +83,9 @@ class StoredRun:
         for end in [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]:
             places = Places(posixpath.join(folder, name[:end]))
             if manifest := read_manifest(places):
-                records = [pair for pair in manifest["pairs"] if end == len(name) or pair["name"] == name]
+                records = [
+                    pair for pair in manifest["pairs"] if end == len(name) or f"{pair['name']}_".startswith(f"{name}_")
+                ]
                 if records:
                     pairs = [StoredPair(places.pair(r["name"]), r, places.provenance(r["name"])) for r in records]
                     return cls(places, manifest, pairs)
@@ -86,7 +96,7 @@ class StoredRun:
         stems = {file[:-4] for file in storage.names_in(folder) if file.endswith((".idx", ".bin"))}
         found = sorted(stem for stem in stems if stem.startswith(name + "_") and _ENDING.search(stem))
         # `a` must not claim the pairs of a run named `a_b`.
-        own = re.compile(rf"{re.escape(name)}(_(train|valid|test))?(_\d+)?_[^_]+_[^_]+")
+        own = re.compile(rf"{re.escape(name)}(_({_SPLITS}))?(_\d+)?_[^_]+_[^_]+")
         pairs = [StoredPair(posixpath.join(folder, stem)) for stem in found if own.fullmatch(stem)]
         return cls(Places(address), None, pairs) if pairs else None
 

@@ -32,7 +32,7 @@ class Written:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
         if self.seconds is not None:
             rows.append(("Time", f"{self.seconds:.1f} s"))
-        rows += [("Train with", self._trainer_flag(key)) for key in keys]
+        rows += [("Train with", flag) for key in keys if (flag := self._trainer_flag(key))]
         return printable(redact("\n".join(f"{label:<15}{value}" for label, value in rows)))
 
     def _rows(self, key: str) -> list[tuple[str, str]]:
@@ -51,13 +51,15 @@ class Written:
             rows.append((f"  {split} ", f"{sum(shards):,} tokens in {len(shards):,} shard{'s' * (len(shards) > 1)}"))
         dropped = ", ".join(f"{count:,} ({reason})" for reason, count in counts["dropped"].items())
         rows.append(("Dropped", dropped or "nothing"))
-        others = [f"{count:,} {what}" for what, count in counts["other"].items()]
+        others = [f"{what}: {count:,}" for what, count in counts["other"].items()]
         return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]
 
     def _trainer_flag(self, key: str) -> str:
         places = Places(self.prefix)
         blends = weighted_by_tokens(places, self.manifest, key)
-        if blends["valid"] or blends["test"] or not 0 < len(blends["train"]) <= _PAIRS_ON_A_COMMAND_LINE:
+        if not blends["train"]:
+            return ""
+        if blends["valid"] or blends["test"] or len(blends["train"]) > _PAIRS_ON_A_COMMAND_LINE:
             name = settings_names(list(self.manifest["run"]["keys"]), key)[0]
             return shlex.join(["--per-split-data-args-path", places.sidecar(name)])
         return shlex.join(["--data-path", *megatron_blend(blends["train"])])

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from databundle.addresses import redact
 from databundle.shards.manifest import Manifest, Places, to_json
+from databundle.terminal import log
 
 Weighted = Sequence[tuple[float, str]]  # Weights and pair paths.
 
@@ -17,6 +18,11 @@ def by_role(pairs: Sequence[tuple[str, int, str]]) -> dict[str, Weighted]:
     several = len({split for split, _, _ in pairs}) > 1
     roles = [(_ROLE_OF.get(split.lower()) if several else "train", tokens, path) for split, tokens, path in pairs]
     return {role: [(tokens, redact(path)) for its, tokens, path in roles if its == role] for role in ROLES}
+
+
+def warn_of_unknown_splits(splits: Sequence[str]) -> None:
+    if len(set(splits)) > 1 and (unknown := sorted({split for split in splits if split.lower() not in _ROLE_OF})):
+        log.warning("The trainer settings leave out the splits %s. `databundle blend` can mix their pairs.", unknown)
 
 
 def weighted_by_tokens(places: Places, manifest: Manifest, key: str) -> dict[str, Weighted]:
@@ -65,4 +71,4 @@ def _quoted(path: str) -> str:
 
 
 def _number(weight: float) -> str:
-    return f"{weight:.18f}".rstrip("0").rstrip(".")  # YAML would read 1e-05 as text.
+    return f"{weight:.15f}".rstrip("0").rstrip(".")  # YAML would read 1e-05 as text.

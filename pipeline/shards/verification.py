@@ -90,7 +90,8 @@ def _check_counts(run: StoredRun) -> None:
             raise InputError(f"{name} gives other counts for {pair.name} than its index does. One has been changed.")
     for key, counts in run.manifest["counts"].items():
         records = [record for record in run.manifest["pairs"] if record["key"] == key]
-        packed = any(record["promises"]["packed_length"] or record["padding"] for record in records)
+        splits = [split for reading in run.manifest["run"]["readings"] for split in reading["splits"].values()]
+        packed = any(split["packing"] for split in splits)  # Then the stored documents are rows.
         stored = counts["written"] if packed else sum(record["documents"] for record in records)
         dropped = sum(counts["dropped"].values())
         if stored != counts["written"] or counts["records_read"] != stored + dropped:

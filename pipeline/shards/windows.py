@@ -1,6 +1,7 @@
 """Training samples from shards, for a training loop of one's own."""
 
 import operator
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,8 +25,7 @@ class TokenWindows:
     def __init__(
         self, prefixes: Prefix | Sequence[Prefix], seq_length: int, *, seed: int | None = 0, split: str | None = None
     ) -> None:
-        several = isinstance(prefixes, Sequence) and not isinstance(prefixes, str)
-        runs = [StoredRun.open(prefix) for prefix in (prefixes if several else [prefixes])]  # type: ignore[union-attr, list-item]
+        runs = [StoredRun.open(each) for each in ([prefixes] if isinstance(prefixes, str | os.PathLike) else prefixes)]
         members = []
         for run in runs:
             run.only_key()

@@ -3,16 +3,17 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from databundle.addresses import redact
 from databundle.bundle import DataBundle
-from databundle.errors import DataBundleError, InputError, RecordError, UnavailableError, UsageError, WorkerDiedError
+from databundle.errors import InputError, UnavailableError, UnsoundWorkError, UsageError
 from databundle.shards import storage
 from databundle.shards.assembly import Staged
-from databundle.shards.checkpoints import Checkpoints, finished_output
+from databundle.shards.checkpoints import Checkpoints, finished_output, refuse_to_replace_others
 from databundle.shards.commit import carry_through, commit, journal_of
 from databundle.shards.finish import count_key, list_bad_records, number_lines, plan_pairs
 from databundle.shards.job import Job
@@ -20,6 +21,7 @@ from databundle.shards.lease import WHOLE_RUN, lease
 from databundle.shards.manifest import Manifest, Places, new_manifest, output_places
 from databundle.shards.runners import Runner, open_runner
 from databundle.shards.summary import BAD_RECORDS, Written
+from databundle.shards.trainer_settings import warn_of_unknown_splits
 from databundle.terminal import log, progress_bar
 
 SPECIAL_STRINGS = "special-token strings in the text"
@@ -30,6 +32,11 @@ class _Share(NamedTuple):
 
     rank: int | None
     world_size: int | None
+
+    @property
+    def name(self) -> str:
+        """Names its lease and its token files. Another world size gives a rank other partitions, so other files."""
+        return WHOLE_RUN if self.rank is None else f"rank{self.rank}of{self.world_size}"
 
 
 def write_megatron(
@@ -63,7 +70,7 @@ def write_megatron(
     if world_size and not job.run["repeatable"]:
         raise UsageError("The members of a job array cannot tell that they do the same work. Pass run_id=.")
     checkpoints = Checkpoints(places, job)
-    with lease(places.meta, WHOLE_RUN if rank is None else f"rank{rank}") as check_lease:
+    with lease(places.meta, share.name) as check_lease:
         if rank is None:
             carry_through(places)
         elif storage.exists(journal_of(places)):
@@ -72,16 +79,19 @@ def write_megatron(
         if not (overwrite or checkpoints.exist()) and (done := finished_output(places, job, checksums=rank is None)):
             log.info("%s is finished and intact: nothing to do. --overwrite writes it again.", redact(places.prefix))
             return None if rank is not None else Written(places.prefix, done, None)
+        if not (overwrite or checkpoints.exist()):
+            refuse_to_replace_others(places, job)
         checkpoints.open(overwrite=overwrite, shared=world_size is not None)
-        with _cleaning_up(checkpoints, job, share), open_runner(executor, ray_address, num_proc, rank) as runner:
+        with _cleaning_up(checkpoints, job, share), open_runner(executor, ray_address, num_proc, share.name) as runner:
             runner.check_access(checkpoints.marker, (f.name for each in job.passes for f in each.stream.origin.files))
-            _write_parts(job, checkpoints, runner, share, show_progress_bar)
+            _write_parts(job, checkpoints, runner, share, show_progress_bar, check_lease)
             if rank is not None:
                 return None
             manifest, staged, sidecars = _assemble(job, checkpoints, runner, places, command, show_progress_bar)
         check_lease()
         commit(places, manifest, staged, sidecars)
     _warn_of_special_strings(manifest)
+    warn_of_unknown_splits([pair["split"] for pair in manifest["pairs"]])
     return Written(places.prefix, manifest, time.perf_counter() - started)
 
 
@@ -107,21 +117,21 @@ def _cleaning_up(checkpoints: Checkpoints, job: Job, share: _Share) -> Iterator[
     try:
         yield
     except BaseException as error:
-        lasting = isinstance(error, DataBundleError) and not isinstance(
-            error, RecordError | UsageError | UnavailableError | WorkerDiedError
-        )
+        useless = isinstance(error, UnsoundWorkError)
         with contextlib.suppress(UnavailableError):
             if share.rank is not None:
                 pass  # Other members are at work in the same folder.
-            elif not (job.run["repeatable"] and checkpoints.exist()) or (lasting and not share.world_size):
+            elif not (job.run["repeatable"] and checkpoints.exist()) or useless:
                 checkpoints.discard()
             else:
                 storage.remove_folder(checkpoints.staging)
-                log.info("The work so far is kept: the same command carries on from its last checkpoint.")
+                log.info("The work so far is kept: the same command, without --overwrite, carries on from it.")
         raise
 
 
-def _write_parts(job: Job, checkpoints: Checkpoints, runner: Runner, share: _Share, show: bool) -> None:
+def _write_parts(
+    job: Job, checkpoints: Checkpoints, runner: Runner, share: _Share, show: bool, check_lease: Callable[[], None]
+) -> None:
     turns = count()
     for one_pass, parts in zip(job.passes, checkpoints.parts, strict=True):
         partitions = one_pass.stream.partitions
@@ -129,7 +139,10 @@ def _write_parts(job: Job, checkpoints: Checkpoints, runner: Runner, share: _Sha
         starts = parts.remaining(len(partitions))
         if share.world_size and share.rank is None and starts:
             missing = ", ".join(map(str, sorted({owners[number] for number in starts})))
-            raise InputError(f"These ranks have not finished their share: {missing}. Run them, then this step again.")
+            raise InputError(
+                f"These ranks have not finished their share: {missing}. "
+                "Run them (with --overwrite, if they find earlier output), then this step again."
+            )
         own = {number for number, owner in enumerate(owners) if share.rank in (None, owner)}
         starts = {number: start for number, start in starts.items() if number in own}
         earlier = parts.read(None if share.rank is None else own)
@@ -138,7 +151,13 @@ def _write_parts(job: Job, checkpoints: Checkpoints, runner: Runner, share: _Sha
             log.info("Resuming: %.0f%% of the input was done before.", 100 * before / max(total, 1))
         if starts:
             with progress_bar(total, "+".join(one_pass.splits), show=show, initial=before) as bar:
-                runner.write_parts(parts, one_pass.stream, len(job.run["keys"]), starts, earlier, bar.update)
+                advance = partial(_advance, bar, check_lease)
+                runner.write_parts(parts, one_pass.stream, len(job.run["keys"]), starts, earlier, advance)
+
+
+def _advance(bar: Any, check_lease: Callable[[], None], stored_bytes: int) -> None:
+    check_lease()
+    bar.update(stored_bytes)
 
 
 def _assemble(
@@ -146,6 +165,10 @@ def _assemble(
 ) -> tuple[Manifest, list[Staged], dict[str, bytes]]:
     parts = [store.read() for store in checkpoints.parts]
     bad = [record for each, its in zip(job.passes, parts, strict=True) for record in number_lines(each, its)]
+    if any(
+        store.remaining(len(each.stream.partitions)) for each, store in zip(job.passes, checkpoints.parts, strict=True)
+    ):
+        raise UnavailableError(f"Checkpoints have gone from {redact(checkpoints.folder)}. Run the same command again.")
     counts = {key: count_key(job, parts, described["field"]) for key, described in job.run["keys"].items()}
     staged: list[Staged] = []
     storage.remove_folder(checkpoints.staging)

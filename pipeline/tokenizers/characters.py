@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from databundle.tokenizers.ragged import Indexes, Ragged
+from databundle.ragged import Indexes, Ragged
 
 CODE_POINTS = 0x110000
 Table = npt.NDArray[np.bool_]  # One entry for each code point.

@@ -11,11 +11,11 @@ import numpy as np
 from databundle.errors import RowError
 from databundle.execution.local import spread
 from databundle.ids import id_dtype, offsets_of
+from databundle.ragged import Indexes, Ragged
 from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.memory import release_freed
 from databundle.tokenizers.model import Model
-from databundle.tokenizers.ragged import Indexes, Ragged
 
 Result = TypeVar("Result")
 

@@ -14,14 +14,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow.compute as pc
 
-from databundle.errors import DataBundleError, RowError
+from databundle.errors import RowError, UnsoundWorkError
+from databundle.ragged import Indexes, Ragged
 from databundle.terminal import log
 from databundle.tokenizers.characters import CODE_POINTS, Characters, in_nfc, rows_outside_nfc
 from databundle.tokenizers.cutting import cut, steps
 from databundle.tokenizers.giga import MARKER, Gigatoken, has_flags
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
 from databundle.tokenizers.model import Model, any_of
-from databundle.tokenizers.ragged import Indexes, Ragged
 from databundle.tokenizers.routing import Rule, routing_rule
 
 # tokenizers is over a hundred times slower, so a sample of 1 part in 4096 takes about 3% of the time.
@@ -119,7 +119,7 @@ class FastPath:
                 "gigatoken and tokenizers give different ids for this document, so the output cannot be trusted. "
                 "Run again with --engine reference, and please report it."
             )
-            raise RowError(int(texts.rows_at(starts[sampled[piece]])), DataBundleError(problem))
+            raise RowError(int(texts.rows_at(starts[sampled[piece]])), UnsoundWorkError(problem))
         routed_bytes = np.zeros(len(texts), np.int64)
         np.add.at(routed_bytes, texts.rows_at(starts[routed]), starts[routed + 1] - starts[routed])
         checked = np.zeros(len(texts), bool)
@@ -148,7 +148,7 @@ class FastPath:
         return ids.differing(reference(texts))
 
     def _encode_pieces(self, texts: Ragged, match_specials: bool, reference: Reference, cuts: list[int]) -> _Pieces:
-        found = [np.flatnonzero(texts.values == byte) for byte in self._routed_bytes]
+        found = [np.flatnonzero(hits) for byte in self._routed_bytes if (hits := texts.values == byte).any()]
         found.append(_occurrences(texts, self._doubtful[match_specials]))
         if self._lowest is not None:
             characters = Characters.find(texts.values, self._lowest)

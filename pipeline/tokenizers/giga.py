@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.ids import Ids, id_dtype, offsets_of
+from databundle.ragged import Indexes, Ragged
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
 from databundle.tokenizers.memory import private_bytes, release_freed
-from databundle.tokenizers.ragged import Indexes, Ragged
 
 # GPT-NeoX has added tokens for runs of spaces, and splitting text at them costs gigatoken more than all its other
 # work. So each becomes this one character, and its id is put right afterwards. As it is white space but no space,
@@ -123,11 +123,13 @@ def _encode_buffers(encoder: Any, texts: Ragged) -> Ragged:
 
 def _mark_space_runs(texts: Ragged, longest: int) -> tuple[Ragged, Indexes]:
     """The texts with a marker for each token of spaces, and the length of each such token."""
-    spaces = texts.values == ord(" ")
-    dropped = np.zeros(len(spaces) + 1, bool)  # Whether a byte and the one before it are spaces of one text.
-    np.logical_and(spaces[1:], spaces[:-1], out=dropped[1:-1])
-    dropped[texts.offsets] = False
-    edges = np.flatnonzero(np.not_equal(dropped[1:], dropped[:-1], out=spaces))
+    # One bit a byte, which makes each of these passes eight times shorter.
+    spaces = np.zeros(len(texts.values) // 64 + 1, "<u8")
+    packed = np.packbits(texts.values == ord(" "), bitorder="little")
+    spaces.view(np.uint8)[: len(packed)] = packed
+    dropped = spaces & _shifted(spaces)  # Whether a byte and the one before it are spaces of one text.
+    _clear(dropped, texts.offsets)
+    edges = _set_bits(dropped ^ _shifted(dropped)) - 1
     if not len(edges):
         return texts, edges
     starts, lengths = edges[::2], edges[1::2] - edges[::2] + 1
@@ -136,20 +138,37 @@ def _mark_space_runs(texts: Ragged, longest: int) -> tuple[Ragged, Indexes]:
         counts = (lengths[long] - 1) // longest
         runs = np.repeat(long, counts)
         skipped = (np.arange(len(runs)) + 1 - np.repeat(offsets_of(counts)[:-1], counts)) * longest
-        dropped[starts[runs] + skipped] = False
+        _clear(dropped, starts[runs] + skipped)
         more = lengths[runs] - skipped > 1
         runs, skipped = runs[more], skipped[more]
         starts = np.insert(starts, runs + 1, starts[runs] + skipped)
         lengths = np.minimum(np.insert(lengths, runs + 1, lengths[runs] - skipped), longest)
-    values = _selected(texts.values, np.logical_not(dropped[:-1], out=spaces))
+    values = _selected(texts.values, ~dropped)
     removed = offsets_of(lengths - 1)
     values[starts - removed[:-1]] = ord(MARKER)
     return Ragged(values, texts.offsets - removed[np.searchsorted(starts, texts.offsets)]), lengths
 
 
+def _shifted(bits: Ids) -> Ids:
+    """Each bit moved one place on."""
+    shifted = bits << np.uint64(1)
+    shifted[1:] |= bits[:-1] >> np.uint64(63)
+    return shifted
+
+
+def _clear(bits: Ids, places: Indexes) -> None:
+    np.bitwise_and.at(bits, places >> 6, ~(np.uint64(1) << (places & 63).astype(np.uint64)))
+
+
+def _set_bits(bits: Ids) -> Indexes:
+    filled = np.flatnonzero(bits.view(np.uint8) != 0)
+    places = np.flatnonzero(np.unpackbits(bits.view(np.uint8).take(filled), bitorder="little").view(bool))
+    return filled.take(places >> 3) << 3 | places & 7
+
+
 def _selected(values: Ids, mask: Ids) -> Ids:
-    """`values[mask]`, which Arrow does in under half the time."""
-    data, bits = pa.py_buffer(values), pa.py_buffer(np.packbits(mask, bitorder="little"))
+    """The values whose bits are set, which Arrow finds in under half the time that NumPy does."""
+    data, bits = pa.py_buffer(values), pa.py_buffer(mask)
     array = pa.Array.from_buffers(pa.uint8(), len(values), [None, data])
     kept = array.filter(pa.Array.from_buffers(pa.bool_(), len(values), [None, bits]))
     return np.frombuffer(kept.buffers()[1], np.uint8, len(kept))

@@ -10,9 +10,9 @@ import numpy as np
 
 from databundle.errors import InputError, RowError
 from databundle.ids import id_dtype, offsets_of
+from databundle.ragged import Ragged
 from databundle.tokenizers.cutting import definition_cuts, steps
 from databundle.tokenizers.model import Model, Template
-from databundle.tokenizers.ragged import Ragged
 
 _PRINTABLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _OTHER_BYTES = sorted(set(range(256)) - set(_PRINTABLE_BYTES))

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from databundle.errors import InputError, RowError
 from databundle.ids import id_dtype, unnest
+from databundle.ragged import Ragged
 from databundle.tokenizers.cutting import Cuts
-from databundle.tokenizers.ragged import Ragged
 
 END_OF_TEXT = "<|endoftext|>"
 PADDING = "<|padding|>"

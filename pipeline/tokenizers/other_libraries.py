@@ -6,9 +6,9 @@ import re
 
 from databundle.errors import InputError, RowError, require
 from databundle.ids import id_dtype
+from databundle.ragged import Ragged
 from databundle.tokenizers.cutting import avoiding, pattern_cuts
 from databundle.tokenizers.model import Model, spell
-from databundle.tokenizers.ragged import Ragged
 
 
 class SentencePieceModel(Model):

@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from databundle.ragged import Ragged
 from databundle.settings import cache_folder
 from databundle.tokenizers.characters import CODE_POINTS, Table, in_nfc, unsettled_table
 from databundle.tokenizers.conversion import definition_of
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.giga import Gigatoken
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
-from databundle.tokenizers.ragged import Ragged
 
 _VERSION = 2
 _NEIGHBOURS = b"aA1!' "

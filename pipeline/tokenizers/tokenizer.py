@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 
 from databundle.errors import DataBundleError, InputError, RowError, UsageError
 from databundle.ids import Ids, Offsets
+from databundle.ragged import Ragged
 from databundle.tokenizers.encoding import encode_texts
 from databundle.tokenizers.huggingface import HuggingFaceModel
 from databundle.tokenizers.model import ByteModel, IdsModel, Model, Template
 from databundle.tokenizers.other_libraries import SentencePieceModel, TiktokenModel
-from databundle.tokenizers.ragged import Ragged
 
 ENGINES = ("auto", "reference")
 SPECIAL_STRINGS = ("match", "text", "error")

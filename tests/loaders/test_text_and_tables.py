@@ -71,7 +71,8 @@ def test_a_huge_document_is_not_copied_into_its_batch(write):
     from databundle.dataset import stream_of
 
     chunk = next(stream_of(load(write("enwik8", "a" * 9_000_000))["train"]).partitions[0].chunks())
-    assert chunk.read()["text"].buffers()[2].address == pa.py_buffer(chunk.pieces[0].data).address
+    as_read = pa.py_buffer(chunk.pieces[0].data)
+    assert chunk.read()["text"].buffers()[2].address == as_read.address
 
 
 def test_text_fills_one_field_only(write, read):

@@ -16,9 +16,9 @@ from databundle.batch import Batch, unrepaired
 from databundle.dataset import stream_of
 from databundle.errors import UsageError
 from databundle.pipes import FixText, ftfy_screen
-from databundle.pipes.byte_strings import ByteStrings
 from databundle.pipes.fix_text import CHANGED, PROFILES
 from databundle.pipes.ftfy_rules import Rules, rules_for, to_re2
+from databundle.ragged import Ragged
 from databundle.stream import Stream
 
 DEFAULT = ftfy.TextFixerConfig(explain=False)
@@ -49,7 +49,7 @@ texts = st.lists(fragments, max_size=16).map("".join)
 
 
 def quickly(documents, config=DEFAULT):
-    return ftfy_screen.fix_quickly(ByteStrings.from_texts(documents), config).texts()
+    return ftfy_screen.fix_quickly(Ragged.of_texts(documents, "surrogatepass"), config).texts()
 
 
 def bundle_of(**columns):
@@ -165,7 +165,7 @@ def test_a_pattern_that_re2_might_misread_matches_everything(pattern):
 
 @pytest.mark.parametrize("pattern", [r"\s", r"\w"])
 def test_translated_classes_hold_all_that_pythons_do(pattern):
-    members = ByteStrings.from_texts(re.findall(pattern, "".join(map(chr, range(sys.maxunicode + 1)))))
+    members = Ragged.of_texts(re.findall(pattern, "".join(map(chr, range(sys.maxunicode + 1)))))
     assert members.search(to_re2(re.compile(pattern)), np.ones(len(members), bool)).all()
 
 

@@ -17,8 +17,8 @@ from databundle.errors import InputError, RecordError, UsageError
 from databundle.loaders import load
 from databundle.loaders.partitions import _Range
 from databundle.pipes import AppendEOD, Split, Tokenize
+from databundle.ragged import Ragged
 from databundle.tokenizers import Tokenizer
-from databundle.tokenizers.ragged import Ragged
 
 TEXTS = [
     "The quick brown fox doesn't jump.",

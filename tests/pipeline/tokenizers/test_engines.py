@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from databundle.errors import DataBundleError, InputError, RowError
+from databundle.ragged import Ragged
 from databundle.tokenizers import Tokenizer, encoding, fast_path, giga, load_tokenizer, routing
 from databundle.tokenizers.conversion import _PATTERNS, added_token, definition_of
 from databundle.tokenizers.cutting import cut, definition_cuts
-from databundle.tokenizers.ragged import Ragged
 
 REAL = ["20B", "gpt2", "HuggingFaceTB/SmolLM2-135M", "bert-base-uncased", "xlm-roberta-base", "t5-small"]
 MADE = ["llama2", "metaspace", "mistral", "prefix space", "awkward tokens"]

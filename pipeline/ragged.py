@@ -5,7 +5,7 @@ Arrow sees either as binary strings, so its kernels move whole rows at the speed
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -15,9 +15,11 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from databundle.ids import Ids, Offsets, offsets_of
+from databundle.errors import InputError, RowError
+from databundle.ids import Ids, Offsets, evened, is_list, offsets_of, unnest
 
 Indexes = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Ragged:
         return cls(values, (offsets - offsets[0]) // values.itemsize)
 
     @classmethod
-    def of_texts(cls, texts: Sequence[str]) -> Ragged:
-        encoded = [text.encode() for text in texts]
+    def of_texts(cls, texts: Iterable[str], errors: str = "strict") -> Ragged:
+        encoded = [text.encode(errors=errors) for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
 
     @classmethod
@@ -63,6 +65,11 @@ class Ragged:
         arrays = [part.astype(dtype).arrow() for part in (*parts, nothing)]
         return cls.of_arrow(pc.binary_join_element_wise(*arrays), dtype)
 
+    @classmethod
+    def chained(cls, parts: Sequence[Ragged]) -> Ragged:
+        """The rows of the first part, and then those of the others."""
+        return cls.of_arrow(pa.concat_arrays([part.arrow() for part in parts]), parts[0].values.dtype)
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -83,8 +90,8 @@ class Ragged:
     def strings(self) -> pa.Array:
         return self.arrow(pa.large_string())
 
-    def texts(self) -> list[str]:
-        return list(self.strings().to_pylist())
+    def texts(self, errors: str = "strict") -> list[str]:
+        return [text.decode(errors=errors) for text in self.arrow().to_pylist()]
 
     def rows_at(self, positions: Any) -> Any:
         return np.searchsorted(self.offsets, positions, side="right") - 1
@@ -113,6 +120,25 @@ class Ragged:
         mixed = chain.from_iterable((others[number], part) for number, part in enumerate(parts[1:]))
         return Ragged(np.concatenate([parts[0], *mixed]), offsets_of(lengths))
 
+    def spliced(self, starts: Indexes, stops: Indexes, inserts: Ragged) -> Ragged:
+        """With other contents for many stretches. They rise, and each lies within one row and is not empty."""
+        if not len(starts):
+            return self
+        edges = np.concatenate([[0], np.column_stack([starts, stops]).ravel(), [len(self.values)]])
+        order = np.arange(2 * len(starts) + 1)
+        order[1::2] = np.arange(len(starts)) + len(order)
+        values = Ragged.chained([Ragged(self.values, edges), inserts]).take(order).values
+        growth = inserts.offsets - offsets_of(stops - starts)
+        return Ragged(values, self.offsets + growth[np.searchsorted(starts, self.offsets)])
+
+    def search(self, pattern: str, among: Mask) -> Mask:
+        """Which of the chosen texts hold a match of an RE2 pattern."""
+        found = np.zeros(len(self), bool)
+        if among.any():
+            chosen = self if among.all() else self.take(np.flatnonzero(among))
+            found[among] = np.asarray(pc.match_substring_regex(chosen.strings(), pattern))
+        return found
+
     def differing(self, other: Ragged) -> list[int]:
         """The rows that are not the same in both."""
         if np.array_equal(self.offsets, other.offsets) and np.array_equal(self.values, other.values):
@@ -127,3 +153,14 @@ class Ragged:
             Ragged(np.tile(np.array(ids, self.values.dtype), len(self)), steps * len(ids)) for ids in (head, tail)
         )
         return Ragged.joined(before, self, after)
+
+
+def texts_of(column: pa.Array, field: str) -> tuple[pa.Array, Offsets | None]:
+    """Every sequence's text as large_string, a null as "", and if rows are lists, where each starts among them."""
+    column = evened(column, lambda cell: isinstance(cell, str))
+    texts, documents = unnest(column) if is_list(column.type) else (column, None)
+    texts = texts.dictionary_decode() if pa.types.is_dictionary(texts.type) else texts
+    if texts.type not in (pa.large_string(), pa.string(), pa.string_view(), pa.null()):
+        raise RowError(0, InputError(f"{field!r} must hold text or lists of text, not {column.type}."))
+    texts = texts.cast(pa.large_string())
+    return texts.fill_null("") if texts.null_count else texts, documents
