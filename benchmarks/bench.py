@@ -59,7 +59,9 @@ class Bench:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {"DATABUNDLE_CACHE": str(self.work / "cache"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        cache = str(self.work / "cache")
+        # With no bytecode, every program would spend its start-up compiling its imports.
+        return {"DATABUNDLE_CACHE": cache, "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
     def warm_up(self, program: Program) -> None:
         if repr(program.command) not in self.warm:

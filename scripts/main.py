@@ -83,8 +83,8 @@ class _NoPandas:
             raise ImportError(name)
 
 
-def start(*first_words: str) -> NoReturn:
-    """The whole life of a process that runs one command."""
+def tune_process() -> None:
+    """Settings that a library must not impose on its host, but a command may choose for itself."""
     # Arrow's first conversion imports pandas, only to learn that our arrays are none of its: a third of a short run.
     # Told once that there is no pandas, it remembers; the functions that really need pandas still import it.
     sys.meta_path.insert(0, _NoPandas())
@@ -92,8 +92,12 @@ def start(*first_words: str) -> NoReturn:
     del sys.meta_path[0]
     # Imports and vocabularies make a million lasting objects and hardly a cycle; walking them would stall all threads.
     gc.set_threshold(200_000)
+
+
+def start(*first_words: str) -> NoReturn:
+    tune_process()
     status = main([*first_words, *sys.argv[1:]])
-    gc.freeze()
+    gc.freeze()  # Spares the collection at exit.
     sys.exit(status)
 
 

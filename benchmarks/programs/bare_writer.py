@@ -7,7 +7,9 @@ import numpy as np
 from databundle.dataset import stream_of
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Tokenize
+from databundle.scripts.main import tune_process
 
+tune_process()  # As the command does, so that only the writers differ.
 bundle = (Tokenize("20B") | AppendEOD()).process(load(sys.argv[1]))
 with open("out.bin", "wb") as data:
     for batch in stream_of(bundle["train"]).batches():

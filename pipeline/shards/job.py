@@ -11,6 +11,7 @@ import xxhash
 
 from databundle.arrangement import Arrangement
 from databundle.bundle import DataBundle
+from databundle.cells import has_boxes
 from databundle.dataset import stream_of
 from databundle.errors import UsageError
 from databundle.ids import Marks, id_dtype, is_list
@@ -116,7 +117,8 @@ def _fields_of_ids(bundle: DataBundle, stream: Stream) -> list[str]:
     if tokenized := [name for name in names if isinstance(bundle.vocabs.get(name), TokenVocabulary)]:
         return tokenized
     candidates = [name for name in names if name in bundle.vocabs or name in stream.marks or name == _USUAL_FIELD]
-    return [name for name in candidates if (kind := _type_of(stream, name)) is None or is_list(kind)]
+    kinds = {name: _type_of(stream, name) for name in candidates}
+    return [name for name, kind in kinds.items() if kind is None or is_list(kind) or has_boxes(kind)]
 
 
 def _type_of(stream: Stream, field: str) -> pa.DataType | None:

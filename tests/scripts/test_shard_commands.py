@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 import yaml
 
-from databundle import IndexedDataset
+from databundle import DataBundle, IndexedDataset
 from databundle.loaders import load
 
 TEXTS = ["first", "second one", "third \x1b[31m", "fourth"]
@@ -208,7 +208,11 @@ def test_shards_load_with_their_tokenizer(make):
     assert bundle.get_vocab("input_ids").tokenizer.decode(bundle["train"][0]["input_ids"][:-1]) == "first"
 
 
-def test_a_stored_run_of_format_version_1_opens(cli):
-    zipfile.ZipFile(Path(__file__).parent / "run_v1.zip").extractall()
+def test_what_format_version_1_stored_opens(cli):
+    zipfile.ZipFile(Path(__file__).parent / "stored_v1.zip").extractall()
     assert cli("verify", "v1").out.count("ok  ") == 5
     assert "second one" in cli("inspect", "v1", "--doc", 1).out
+    bundle = DataBundle.load("bundle_v1")
+    assert bundle["train"]["extra"] == [(1, 2), {"a": None}, 1.5]
+    assert bundle["train"].collator(list(bundle["train"][:2]))["input_ids"][0].tolist()[4:7] == [116, 256, 7]
+    assert (bundle.get_vocab("words")["a"], bundle.get_vocab("input_ids").eod_id) == (3, 256)
