@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-import torch
 
 from databundle import Collator, DataBundle, DataSet
 from databundle.errors import InputError
 from databundle.pipes import IndexWords, get_token_penalty_once
+
+torch = pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize(
