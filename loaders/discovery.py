@@ -125,7 +125,7 @@ class Finder:
         if self._is_output(file):
             raise UsageError(f"{file.name} is output of this run, and cannot be its input. Change --output-prefix.")
         if (kind := options.conventions.kind(base_name(file.address), options.format)) is None:
-            raise InputError(f"{file.name}: unknown format. Name it with --format: {KNOWN}.")
+            raise InputError(f"{file.name}: unknown format. Name it with --format: {KNOWN}. Save a spreadsheet as CSV.")
         return Input(file, kind, options)
 
     def _listed(self, files: Sequence[File], root: str, address: str) -> list[Input]:

@@ -61,6 +61,9 @@ class Collator:
         self._ignored: dict[Key, None] = {}
         self._defaults: dict[Key, _Default] = {}
 
+    def __repr__(self) -> str:
+        return f"Collator(backend={self.backend!r}, padded={list(self._settings)}, ignored={list(self._ignored)})"
+
     def set_backend(self, backend: str | None) -> Self:
         self.backend = _checked(backend)
         return self

@@ -18,6 +18,10 @@ from databundle.errors import InputError, RowError
 Ids = npt.NDArray[Any]
 Offsets = npt.NDArray[np.int64]
 
+# The counts of the pipes that change the number of tokens.
+TRUNCATED = "tokens removed by truncation"
+PADDED = "padding tokens"
+
 _UINT16_VOCABULARY_LIMIT = 65500  # Megatron's and GPT-NeoX's rule, which is not 65536.
 
 

@@ -32,7 +32,7 @@ def progress_bar(total: int | None, description: str, *, unit: str = "B", show: 
     """A tqdm bar on stderr. Outside a terminal or notebook it prints a line twice a minute."""
     from tqdm import tqdm
 
-    options: dict[str, Any] = {"delay": 0.5}
+    options: dict[str, Any] = {"delay": 0 if unit == "B" else 0.5}
     if not sys.stderr.isatty() and "ipykernel" not in sys.modules:
         options = {"file": _LogLines(), "mininterval": _LOG_FILE_INTERVAL, "maxinterval": 3600, "delay": 1, "ncols": 0}
     return tqdm(total=total, initial=initial, desc=description, unit=unit, unit_scale=True, disable=not show, **options)

@@ -8,7 +8,7 @@ import numpy as np
 
 from databundle.bundle import DataBundle
 from databundle.errors import InputError, RowError, UsageError
-from databundle.ids import Fate, Tokens
+from databundle.ids import PADDED, Fate, Tokens
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import (
     SequenceStage,
@@ -87,4 +87,4 @@ class _Fill(SequenceStage):
         padding = Ragged.repeated(pad_id, missing, dtype_with(sequences, pad_id))
         parts = (sequences, padding) if self.arguments["side"] == "right" else (padding, sequences)
         written = np.diff(padding.offsets[row_starts(tokens)])[tokens.fates == Fate.WRITE]
-        return Ragged.joined(*parts), {"padding tokens": written.sum()}
+        return Ragged.joined(*parts), {PADDED: written.sum()}

@@ -8,7 +8,10 @@ from typing import Any
 from databundle.bundle import DataBundle
 from databundle.dataset import set_stream, stream_of
 from databundle.errors import UsageError
+from databundle.refusals import check_type
 from databundle.stream import Stream
+
+_WRAP = 'Wrap a lone dataset: DataBundle(datasets={"train": dataset}).'
 
 
 class Pipe:
@@ -30,6 +33,7 @@ class _Chain(Pipe):
         self._second = second
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
+        check_type(data_bundle, DataBundle, _WRAP)
         datasets, vocabs = dict(data_bundle.datasets), dict(data_bundle.vocabs)
         streams = [(dataset, stream_of(dataset)) for dataset in datasets.values()]
         try:
@@ -50,6 +54,7 @@ class _Chain(Pipe):
 
 def change_streams(bundle: DataBundle, field: str | None, change: Callable[[Stream], Stream]) -> DataBundle:
     """Change every split that has the field (with None, every split), or on failure none of them."""
+    check_type(bundle, DataBundle, _WRAP)
     datasets = {id(dataset): dataset for dataset in bundle.datasets.values()}.values()
     fields = [(dataset, stream_of(dataset).fields()) for dataset in datasets]
     chosen = [dataset for dataset, names in fields if field is None or field in names]

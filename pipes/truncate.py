@@ -7,7 +7,7 @@ import numpy as np
 
 from databundle.bundle import DataBundle
 from databundle.errors import UsageError
-from databundle.ids import Marks, Tokens
+from databundle.ids import TRUNCATED, Marks, Tokens
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import SequenceStage, check_positive, row_starts, unpadded_marks
 from databundle.ragged import Ragged
@@ -69,5 +69,5 @@ class TruncateStage(SequenceStage):
         gaps = np.minimum(starts + len(marks.head) + front, stops)
         kept = sequences.between(np.stack([starts, gaps + excess], 1).ravel(), np.stack([gaps, stops], 1).ravel())
         cut_rows = np.diff(np.searchsorted(np.flatnonzero(excess), rows))
-        counts = {"tokens removed by truncation": excess.sum(), "documents truncated": np.count_nonzero(cut_rows)}
+        counts = {TRUNCATED: excess.sum(), "documents truncated": np.count_nonzero(cut_rows)}
         return Ragged(kept.values, kept.offsets[::2].copy()), counts

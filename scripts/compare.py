@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
         format_of(args.plot)
     comparison = compare(
         {label: load_input(args, paths) for label, paths in _corpora(args.input).items()},
-        args.tokenizers,
+        [name for word in args.tokenizers for name in ([word] if os.path.exists(word) else word.split(","))],
         baseline=args.baseline,
         field_name=args.json_keys[0],
         special_tokens=args.special_tokens,

@@ -98,6 +98,10 @@ def _refuse_contradictions(args: argparse.Namespace) -> None:
 
 
 def _give_notices(args: argparse.Namespace) -> None:
+    if args.tokenizer_type and "--tokenizer" in flags.typed_flags(args.argv):
+        log.warning(
+            "--tokenizer %s is read as --tokenizer-type, which it is short for in the scripts.", args.tokenizer_type
+        )
     if idle := flags.given(args, flags.IDLE_FLAGS):
         log.info("Not needed here, and without effect on the output: %s.", ", ".join(idle))
     if not args.split_sentences and (idle := flags.given(args, ["--lang", "--keep-newlines"])):

@@ -15,11 +15,13 @@ from typing import Any
 
 from databundle.terminal import printable
 
+_IDS_SHOWN = 1000
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prefix", metavar="PREFIX", help="a run's --output-prefix, or one pair's path")
     parser.add_argument("--doc", type=int, metavar="N", help="show this document")
-    parser.add_argument("--token-offset", type=int, metavar="K", help="show the document that holds this token")
+    parser.add_argument("--token-offset", type=int, metavar="K", help="show the text around this token")
     parser.add_argument("--tokenizer", metavar="NAME", help="to decode shards that have no manifest")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
@@ -41,7 +43,7 @@ def _figures(found: dict[str, Any]) -> Iterator[str]:
     yield f"{'Tokenizer':<11}{found['tokenizer'] or 'unknown'}"
     yield f"{'Lengths':<11}" + ", ".join(f"{name} {length:,}" for name, length in found["document_lengths"].items())
     for pair in found["pairs"]:
-        yield f"{'Pair':<11}{pair['path']}: {pair['documents']:,} documents, {pair['tokens']:,} tokens"
+        yield f"{'Pair':<11}{pair['path']}: documents {pair['documents']:,}, tokens {pair['tokens']:,}"
 
 
 def _document(found: dict[str, Any]) -> Iterator[str]:
@@ -62,4 +64,11 @@ def _document(found: dict[str, Any]) -> Iterator[str]:
     if not found["sources"]:
         yield "Its source is not recorded."
     yield ""
-    yield found["text"] if found["text"] is not None else f"{found['ids']}\n\nPass --tokenizer to see the text."
+    if found["text"] is None:
+        yield f"{found['ids'][:_IDS_SHOWN]}\n\nPass --tokenizer to see the text, or --json for all the ids."
+    elif found["context"]:
+        yield "{}[[{}]]{}\n\nThat is the text around the token; --doc shows the whole document.".format(
+            *found["context"]
+        )
+    else:
+        yield found["text"]

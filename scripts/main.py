@@ -1,10 +1,12 @@
 """The `databundle` command: picks a subcommand, and turns errors into one message and an exit status."""
 
 import argparse
+import difflib
 import gc
 import importlib
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -49,7 +51,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             command.description = module.__doc__
             command.set_defaults(run=module.run, argv=list(argv))
             module.add_arguments(command)
-    return parser.parse_args(argv)
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        command = commands.choices[argv[0]] if argv[0] in COMMANDS else parser
+        near = difflib.get_close_matches(
+            unknown[0].partition("=")[0], re.findall(r"--[\w-]+", command.format_help()), 1
+        )
+        command.error(
+            printable(f"unrecognized arguments: {' '.join(unknown)}" + "".join(f". Did you mean {n}?" for n in near))
+        )
+    return args
 
 
 def main(argv: Sequence[str]) -> int:

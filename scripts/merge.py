@@ -9,7 +9,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prefixes", nargs="+", metavar="PREFIX", help="a run's --output-prefix, or one pair's path")
-    parser.add_argument("--output-prefix", required=True, metavar="PREFIX")
+    parser.add_argument("--output-prefix", required=True, metavar="PREFIX", help="where the joined run goes")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output")
 
 

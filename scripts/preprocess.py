@@ -47,11 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shuffle", action="store_true", help="shuffle documents across the whole corpus")
     add("--seed", type=int, metavar="N", help="for --split and --shuffle (default: 0)")
     add("--pack", choices=("concat", "best-fit"), help="make rows of exactly --seq-length tokens")
-    add("--seq-length", type=int, metavar="N")
+    add("--seq-length", type=int, metavar="N", help="the length of a packed row")
     add("--shard-size", metavar="TOKENS", help="write several pairs of at most this size, such as 100M")
 
     add = parser.add_argument_group("many machines").add_argument
-    add("--executor", choices=("local", "ray"), default="local")
+    add("--executor", choices=("local", "ray"), default="local", help="where the work runs (default: local)")
     add("--ray-address", metavar="HOST:PORT", help="a cluster to join (default: start Ray here)")
     add("--rank", type=int, metavar="R", help="do share R, from 0, of a job array")
     add("--world-size", type=int, metavar="W", help="the number of shares")

@@ -1,8 +1,9 @@
 """Show a tokenizer's size and special ids, its whole vocabulary, or the tokens of a text.
 
-databundle vocab 20B
-databundle vocab gpt2 --dump json > vocabulary.json
-databundle vocab gpt2 --text "Hello, world"
+examples:
+  databundle vocab 20B
+  databundle vocab gpt2 --dump json > vocabulary.json
+  databundle vocab gpt2 --text "Hello, world"
 """
 
 from __future__ import annotations

@@ -17,7 +17,6 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_examples_run(page, cli, tmp_path):
-    shutil.copy(ROOT / "examples/sample.jsonl", tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     namespace = {"__name__": "__main__"}
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from databundle.analysis.figures import counted, share
 from databundle.analysis.survey import OTHER_SOURCES, Survey
 from databundle.batch import Source
+from databundle.ids import TRUNCATED
 from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
 
 _ENOUGH_TOKENS = 1000  # In fewer, a rate says little.
@@ -112,7 +113,7 @@ class Review:
         if counts and (dropped := sum(counts["dropped"].values())) > _MANY_DROPPED * counts["records_read"]:
             reasons = _some([f"{reason} ({number:,})" for reason, number in counts["dropped"].items()])
             yield Finding(f"{share(dropped / counts['records_read'])} of the records were dropped", f"Why: {reasons}.")
-        removed = counts["other"].get("tokens removed by truncation", 0) if counts and self.survey.run.is_whole else 0
+        removed = counts["other"].get(TRUNCATED, 0) if counts and self.survey.run.is_whole else 0
         if removed > _MUCH_WASTE * (before := removed + total["tokens"]):
             remedy = "Raise --max-length, or use --pack, which keeps them all."
             yield Finding(f"Truncation removed {share(removed / before)} of the tokens", remedy)

@@ -13,6 +13,7 @@ from databundle.shards.stored import Prefix, StoredPair, StoredRun
 from databundle.tokenizers import Tokenizer, TokenVocabulary
 from databundle.vocabulary import Vocabulary
 
+_CONTEXT = 200
 _PERCENTILES = {"min": 0, "p1": 1, "p25": 25, "p50": 50, "p75": 75, "p99": 99, "max": 100}
 
 
@@ -77,16 +78,25 @@ def _describe_document(
     shown = ("file", "member", "unit", "line", "offset", "tokens")
     places = offsets_of([row["tokens"] for row in rows]).tolist()
     vocabulary, filled = run.vocabulary(pair.key, tokenizer), places[-1] if rows else len(ids)
+    at = None if token_offset is None else token_offset - start
     return {
         "path": redact(pair.address),
         "document": number,
         "token_offset": start,
-        "position": None if token_offset is None else token_offset - start,
-        "sources": [{"position": at, **{n: row[n] for n in shown}} for row, at in zip(rows, places, strict=False)],
+        "position": at,
+        "sources": [{"position": p, **{n: row[n] for n in shown}} for row, p in zip(rows, places, strict=False)],
         "padding": len(ids) - filled,
         "ids": ids.tolist(),
         "text": None if vocabulary is None else decode(vocabulary, ids[:filled]),
+        "context": None
+        if vocabulary is None or at is None
+        else [decode(vocabulary, part) for part in _around(ids, at)],
     }
+
+
+def _around(ids: Ids, position: int) -> list[Ids]:
+    """The ids shortly before one, that one, and those shortly after it."""
+    return [ids[max(position - _CONTEXT, 0) : position], ids[position:][:1], ids[position + 1 :][:_CONTEXT]]
 
 
 def decode(vocabulary: Vocabulary, ids: Ids) -> str:

@@ -16,7 +16,7 @@ FORMAT = "databundle-manifest"
 VERSION = 1
 
 _LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
-_DIFFERENCES_SHOWN = 5
+_DIFFERENCES_SHOWN = 10
 
 
 class Key(TypedDict):
@@ -193,7 +193,12 @@ def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
     subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
     for key, described in run["keys"].items():
-        subjects[f"tokenizer for {key}"] = described
+        # All else about a key follows from these.
+        subjects[f"tokenizer for {key}"] = f"{described['tokenizer']} ({(described['fingerprint'] or '')[:8]})"
+        subjects[f"field for {key}"], subjects[f"special ids for {key}"] = (
+            described["field"],
+            str(described["special_ids"]),
+        )
     for number, reading in enumerate(run["readings"], 1):
         subjects |= {f"input {name}": file for name, file in reading["inputs"].items()}
         subjects |= {f"split {name}": arrangement for name, arrangement in reading["splits"].items()}
@@ -201,7 +206,7 @@ def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
         subjects[f"reading option{its}"] = reading["load"]
         subjects[f"steps{its}"] = " | ".join(pipe["pipe"] for pipe in reading["pipes"])
         for pipe in reading["pipes"]:
-            facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments")}
+            facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments", "fingerprint")}
             subject = f"step {pipe['pipe']}{its}"
             while subject in subjects:
                 subject += " again"

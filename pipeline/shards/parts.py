@@ -207,8 +207,8 @@ class PartWriter:
         self._stream = stream
         self._key_count = key_count
         self._writer = None if is_remote(parts.folder) else writer
-        # On a disk a checkpoint is nearly free; in a bucket each is more objects.
-        self._interval = partition_bytes() // (4 if self._writer else 1)
+        # With a growing file a checkpoint is nearly free. Otherwise it is more files, so an ordinary partition has one.
+        self._interval = partition_bytes() // 4 if self._writer else partition_bytes() * 3 // 2
         self._sinks: list[Sink] = []
         self._sealed: Future[None] | None = None
         self._tables: list[bytes] = []
@@ -233,14 +233,14 @@ class PartWriter:
                         self._seal(replace(part, next_chunk=None))
                         part, weight = None, 0
                         continue
-                    if weight >= self._interval:
-                        self._seal(part)
-                        part, weight = self._begin(done.partition, part.next_chunk or 0), 0
                     self._add(part, done.batch, done.stored_bytes)
                     weight += done.nbytes
                     skipped += len(done.batch.bad)
                     self._check_errors(done, skipped)
                     advance(done.stored_bytes)
+                    if weight >= self._interval:
+                        self._seal(part)
+                        part, weight = self._begin(done.partition, part.next_chunk or 0), 0
             self._wait()
         return skipped
 

@@ -5,6 +5,7 @@ import os
 import posixpath
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any, TypedDict
 
 import xxhash
@@ -39,6 +40,9 @@ def explained(address: str, verb: str) -> Iterator[None]:
             raise UnavailableError(redact(f"Cannot {verb} {address}: {error}. {remedy}")) from error
         if not isinstance(error, OSError):
             raise
+        if isinstance(error, NotADirectoryError | FileExistsError):
+            blocking = next((parent for parent in Path(address).parents if parent.is_file()), address)
+            raise UnavailableError(f"{blocking} is a file, where a folder is needed. Choose another path.") from error
         remedy = " Make room or mend the permissions, then run the same command again." if verb == "write" else ""
         raise UnavailableError(f"Cannot {verb} {address}: {error.strerror or error}.{remedy}") from error
 

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from databundle.addresses import redact
+from databundle.ids import PADDED, TRUNCATED
 from databundle.shards.manifest import Manifest, Places
 from databundle.shards.trainer_settings import megatron_blend, settings_names, weighted_by_tokens
 from databundle.terminal import printable
@@ -39,19 +40,22 @@ class Written:
         pairs = [pair for pair in self.manifest["pairs"] if pair["key"] == key]
         counts, described = self.manifest["counts"][key], self.manifest["run"]["keys"][key]
         tokens, padding = sum(pair["tokens"] for pair in pairs), sum(pair["padding"] for pair in pairs)
+        other = counts["other"]
         vocabulary = ", ".join(filter(None, [described["tokenizer"], described["dtype"]]))
         rows = [("Documents", f"{counts['written']:,}"), ("Tokens", f"{tokens:,} ({vocabulary})")]
         if text_bytes := sum(pair["text_bytes"] for pair in pairs):
-            rows.append(("Bytes a token", f"{text_bytes / (tokens - padding):.2f}"))
+            encoded = tokens - padding - other.get(PADDED, 0) + other.get(TRUNCATED, 0)
+            rows.append(("Bytes a token", f"{text_bytes / encoded:.2f}"))
         if length := pairs[0]["promises"]["packed_length"]:
             kept = f"{tokens - padding:,} tokens kept, {padding:,} padded ({padding / tokens:.2%})"
             rows.append(("Packed", f"{tokens // length:,} rows of {length:,}: {kept}"))
         for split in dict.fromkeys(pair["split"] for pair in pairs) if len(pairs) > 1 else ():
             shards = [pair["tokens"] for pair in pairs if pair["split"] == split]
             rows.append((f"  {split} ", f"{sum(shards):,} tokens in {len(shards):,} shard{'s' * (len(shards) > 1)}"))
-        dropped = ", ".join(f"{count:,} ({reason})" for reason, count in counts["dropped"].items())
-        rows.append(("Dropped", dropped or "nothing"))
-        others = [f"{what}: {count:,}" for what, count in counts["other"].items()]
+        dropped = [f"{count:,} ({reason})" for reason, count in counts["dropped"].items()]
+        dropped += [f"{other[TRUNCATED]:,} {TRUNCATED}"] if TRUNCATED in other else []
+        rows.append(("Dropped", ", ".join(dropped) or "nothing"))
+        others = [f"{what}: {count:,}" for what, count in other.items() if what != TRUNCATED]
         return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]
 
     def _trainer_flag(self, key: str) -> str:

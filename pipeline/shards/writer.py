@@ -23,8 +23,9 @@ from databundle.shards.runners import Runner, open_runner
 from databundle.shards.summary import BAD_RECORDS, Written
 from databundle.shards.trainer_settings import warn_of_unknown_splits
 from databundle.terminal import log, progress_bar
+from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
 
-SPECIAL_STRINGS = "special-token strings in the text"
+_LONG_FOR_ONE_DOCUMENT = 1_000_000
 
 
 class _Share(NamedTuple):
@@ -91,6 +92,10 @@ def write_megatron(
         check_lease()
         commit(places, manifest, staged, sidecars)
     _warn_of_special_strings(manifest)
+    if any(pair["sequences"] == 1 and pair["tokens"] > _LONG_FOR_ONE_DOCUMENT for pair in manifest["pairs"]):
+        log.info(
+            "A pair holds one sequence, which trainers cannot split or shuffle. --split-docs or --pack makes more."
+        )
     warn_of_unknown_splits([pair["split"] for pair in manifest["pairs"]])
     return Written(places.prefix, manifest, time.perf_counter() - started)
 
@@ -123,6 +128,8 @@ def _cleaning_up(checkpoints: Checkpoints, job: Job, share: _Share) -> Iterator[
                 pass  # Other members are at work in the same folder.
             elif not (job.run["repeatable"] and checkpoints.exist()) or useless:
                 checkpoints.discard()
+                if isinstance(error, KeyboardInterrupt):
+                    log.info("There is no checkpoint to go on from, so the next run starts at the beginning.")
             else:
                 storage.remove_folder(checkpoints.staging)
                 log.info("The work so far is kept: the same command, without --overwrite, carries on from it.")
@@ -170,6 +177,9 @@ def _assemble(
     ):
         raise UnavailableError(f"Checkpoints have gone from {redact(checkpoints.folder)}. Run the same command again.")
     counts = {key: count_key(job, parts, described["field"]) for key, described in job.run["keys"].items()}
+    if bad and not any(each["written"] for each in counts.values()):
+        place = bad[0].source.place(bad[0].line)
+        raise UnsoundWorkError(f"No documents are left after skipping bad records. At {place}: {bad[0].detail}")
     staged: list[Staged] = []
     storage.remove_folder(checkpoints.staging)
     with progress_bar(None, "assembling", unit=" tokens", show=show) as bar:
@@ -188,7 +198,7 @@ def _assemble(
 
 def _warn_of_special_strings(manifest: Manifest) -> None:
     pipes = [pipe for reading in manifest["run"]["readings"] for pipe in reading["pipes"]]
-    found = sum(counts["other"].get(SPECIAL_STRINGS, 0) for counts in manifest["counts"].values())
+    found = sum(counts["other"].get(SPECIAL_STRINGS_FOUND, 0) for counts in manifest["counts"].values())
     if found and not any(pipe.get("arguments", {}).get("special_strings") == "text" for pipe in pipes):
         log.warning(
             "The text spells a special token %s time(s), and each became that token's id. "

@@ -48,6 +48,24 @@ def test_a_second_run_on_a_folder_that_holds_its_output_does_nothing(cli, corpus
     assert "nothing to do" in cli(*command).err
 
 
+def test_the_summary_tells_of_truncation_and_keeps_the_true_rate(cli, corpus):
+    path = corpus(["a" * 999, "b" * 999])[0]
+    summary = cli("preprocess", "--input", path, "--tokenizer", "byte", "--max-length", 10).out
+    assert "Bytes a token  1.00" in summary and "Dropped        1,980 tokens removed by truncation" in summary
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--shufle", "Did you mean --shuffle?"),
+        ("--output-prefix corpus.jsonl/a", "corpus.jsonl is a file, where a folder is needed"),
+        ("--json-keys body --on-error skip", "the keys found are: 'text'"),
+    ],
+)
+def test_slips_are_explained(cli, corpus, flags, message):
+    assert message in cli("preprocess", "--input", corpus(3)[0], "--tokenizer", "byte", *flags.split()).err
+
+
 def test_special_strings_are_warned_of(cli, corpus):
     command = ["preprocess", "--input", corpus(["a <|endoftext|> b"])[0], "--tokenizer", "gpt2", "--overwrite"]
     assert "--special-strings text" in cli(*command).err

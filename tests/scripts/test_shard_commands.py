@@ -99,7 +99,7 @@ def test_inspect_traces_a_token_to_its_line(cli, make):
     assert (figures["document_lengths"]["min"], figures["document_lengths"]["max"]) == (6, 12)
     shown = cli("inspect", "a", "--token-offset", 18).out
     assert "a.jsonl, line 4  <- here" in shown
-    assert "third \\x1b[31m" in shown and "\x1b" not in shown
+    assert "t[[h]]ird \\x1b[31m" in shown and "\x1b" not in shown
     assert json.loads(cli("inspect", "a", "--doc", 2, "--json").out)["text"].startswith(TEXTS[2])
     assert cli("inspect", "a", "--doc", 4).status == 2
 
