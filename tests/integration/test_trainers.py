@@ -74,7 +74,7 @@ def build_from(settings, tmp_path):
         blend_per_split=[get_blend_from_list(blends[role]) for role in ("train", "valid", "test")],
         path_to_cache=str(tmp_path / "cache"),
         tokenizer=SimpleNamespace(eod=EOD, eos=EOD, pad=PAD, vocab_size=258, unique_identifiers={"name": "byte"}),
-        reset_position_ids=False,
+        reset_position_ids=True,  # Otherwise 0.16 keeps the padding of its first sample in a cached loss mask.
         reset_attention_mask=False,
         eod_mask_loss=False,
         create_attention_mask=False,
