@@ -9,6 +9,7 @@ import contextlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -20,8 +21,9 @@ import pyarrow.compute as pc
 from databundle.batch import Batch
 from databundle.cells import to_cells, to_column
 from databundle.errors import InputError, RowError
+from databundle.execution.local import ordered_map
 from databundle.ids import Offsets, is_list, unnest
-from databundle.settings import batch_bytes
+from databundle.settings import batch_bytes, core_count
 from databundle.stage import Stage
 from databundle.stream import Stream
 from databundle.word_slots import WordSlots
@@ -130,6 +132,20 @@ def _in_order(columns: Sequence[pa.Array]) -> pa.Array | None:
     return pa.concat_arrays([flat.words for flat in flats]).take(order)
 
 
+# A batch's distinct words with their counts, or from the plain path, all its words.
+_Counted = tuple[pa.Array, npt.NDArray[np.int64]] | list[Any]
+
+
+def _count_batch(fields: Sequence[str], split: bool, batch: Batch) -> tuple[int, _Counted]:
+    columns = [split_words(batch[name]) if split else batch[name] for name in fields]
+    if (words := _in_order(columns)) is None:
+        seen: list[Any] = []
+        deque(_map_rows(columns, seen.append), maxlen=0)
+        return len(batch), seen
+    distinct, places = _distinct(words)
+    return len(batch), (distinct, np.bincount(places))
+
+
 class _Tally:
     """Sums many batches in Arrow before Python sees them, as a large dict is slow to update word by word."""
 
@@ -139,18 +155,15 @@ class _Tally:
         self._counts: list[npt.NDArray[np.int64]] = []
         self._nbytes = 0
 
-    def add(self, columns: Sequence[pa.Array]) -> None:
-        words = _in_order(columns)
-        if words is None:
-            seen: list[Any] = []
-            deque(_map_rows(columns, seen.append), maxlen=0)
-            self.total().update(seen)
+    def add(self, counted: _Counted) -> None:
+        if isinstance(counted, list):
+            self.total().update(counted)
             return
-        if self._words and (words.type != self._words[0].type or self._nbytes > _BATCHES_SUMMED * batch_bytes()):
+        distinct, counts = counted
+        if self._words and (distinct.type != self._words[0].type or self._nbytes > _BATCHES_SUMMED * batch_bytes()):
             self.total()
-        distinct, places = _distinct(words)
         self._words.append(distinct)
-        self._counts.append(np.bincount(places))
+        self._counts.append(counts)
         self._nbytes += distinct.nbytes
 
     def total(self) -> Counter[Any]:
@@ -174,13 +187,16 @@ def count_words(
     tally = _Tally()
     for stream in streams:
         rows_before = 0
-        for batch in filter(len, stream.batches(workers)):
-            try:
-                tally.add([split_words(batch[name]) if split else batch[name] for name in fields])
-            except RowError as failure:
-                place = f"{', '.join(map(repr, fields))}, row {rows_before + failure.row + 1}"
-                raise type(failure.error)(f"{place}: {failure.error}") from None
-            rows_before += len(batch)
+        batches = filter(len, stream.batches(workers))
+        # Pending stages have threads and processes of their own.
+        threads = 1 if stream.stages else core_count() if workers is None else workers
+        try:
+            for rows, counted in ordered_map(partial(_count_batch, fields, split), batches, threads):
+                tally.add(counted)
+                rows_before += rows
+        except RowError as failure:
+            place = f"{', '.join(map(repr, fields))}, row {rows_before + failure.row + 1}"
+            raise type(failure.error)(f"{place}: {failure.error}") from None
     return tally.total()
 
 

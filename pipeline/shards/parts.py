@@ -23,6 +23,7 @@ from databundle.addresses import is_remote, redact
 from databundle.arrangement import SIDE
 from databundle.batch import LINE, SOURCE, BadRecord, Batch, Counts, Source, read_rows
 from databundle.errors import InputError, RowError
+from databundle.execution.local import ordered_map
 from databundle.ids import Tokens, offsets_of
 from databundle.settings import partition_bytes
 from databundle.shards import storage
@@ -36,6 +37,7 @@ from databundle.stream import Done, Stream, too_many_errors
 
 WRITTEN = "written"  # Counted for each side of a split, as "written 0".
 
+_REQUESTS_AT_ONCE = 16
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+|end)\.part")
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
@@ -158,13 +160,17 @@ class Parts:
     def read(self, partitions: Container[int] | None = None) -> list[Part]:
         names = [name for name in self.survey()[0] if partitions is None or int(name.split("-")[0]) in partitions]
         addresses = [f"{self.folder}/{name}" for name in names]
-        with ThreadPoolExecutor(16) as threads:  # In a bucket, each is a round trip.
-            return list(threads.map(Part.read, addresses))
+        return list(ordered_map(Part.read, addresses, self._readers))
+
+    @property
+    def _readers(self) -> int:
+        return _REQUESTS_AT_ONCE if is_remote(self.folder) else 1
 
     def spans(self, parts: Sequence[Part], key: int, width: int, names: Names) -> Iterator[Spans]:
         """One key's spans, a batch at a time. `names` gains the files and sources that their numbers stand for."""
-        for part in parts:
-            tables = pa.py_buffer(storage.read(f"{self.folder}/{part.name}").partition(b"\n")[2])
+        files = ordered_map(storage.read, (f"{self.folder}/{part.name}" for part in parts), self._readers)
+        for part, data in zip(parts, files, strict=True):
+            tables = pa.py_buffer(data.partition(b"\n")[2])
             stretch = part.stretches[key]
             file, start = names.files.number(f"{self.folder}/{stretch.file}"), stretch.start // width
             for place in offsets_of(part.table_sizes)[key : -1 : len(part.stretches)].tolist():
