@@ -19,13 +19,12 @@ from databundle.execution.local import spread
 from databundle.pipes.ftfy_rules import AMPERSAND, COMBINES, HARD, MAPPED, NOT_ASCII, Rules, rules_for
 from databundle.ragged import Indexes, Mask, Ragged
 from databundle.settings import batch_bytes
+from databundle.tokenizers.characters import Characters
 
 _SURROGATES = "surrogatepass"  # Lone ones must reach ftfy as they are.
 _encoded = partial(Ragged.of_texts, errors=_SURROGATES)
 _LONGEST_CHARACTER = 4
 _BYTES_PER_FTFY_TASK = 1 << 15
-# For each first byte of a UTF-8 sequence, the bits of it that belong to the code point.
-_LEAD_BITS = np.repeat(np.array([0x7F, 0x1F, 0x0F, 0x07], np.uint8), [0xC0, 0x20, 0x10, 0x10])
 
 
 class _Piece(NamedTuple):
@@ -59,9 +58,8 @@ def fix_plainly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
 def fix_quickly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
     if (rules := rules_for(config)) is None:
         return fix_plainly(texts, config)
-    # A piece has room for the longest line that ftfy takes whole, and for a batch that is a little over its size.
-    piece_bytes = max(_LONGEST_CHARACTER * config.max_decode_length + 1, batch_bytes() * 5 // 4)
-    if len(texts.values) <= piece_bytes:
+    piece_bytes = _LONGEST_CHARACTER * config.max_decode_length + 1  # Room for the longest line that ftfy takes whole.
+    if len(texts.values) <= max(piece_bytes, batch_bytes() * 5 // 4):
         return _finish(_screen(rules, _Piece(texts, after_tag=False)), config)
 
     data = bytearray()  # It grows in place, where joining the pieces would take a second copy.
@@ -169,12 +167,7 @@ def _needs_ftfy(rules: Rules, lines: Ragged, traits: npt.NDArray[np.uint8], befo
 def _characters(rules: Rules, data: npt.NDArray[np.uint8]) -> _Characters:
     # The sum wraps round, which puts the lead bytes of UTF-8 next to the controls.
     starts = np.flatnonzero((data + 0x40 < 0x60) & (data != ord("\n")) | (data == 0x7F) | (data == ord("&")))
-    leads = data.take(starts)
-    code_points = (leads & _LEAD_BITS.take(leads)).astype(np.int32)
-    for offset, least_lead in enumerate((0xC0, 0xE0, 0xF0), 1):
-        if (longer := leads >= least_lead).any():
-            following = data[offset:].take(starts, mode="clip") & 0x3F
-            code_points = np.where(longer, code_points << 6 | following, code_points)
+    code_points = Characters.at(data, starts).code_points
     return _Characters(starts, code_points, rules.traits(code_points))
 
 

@@ -7,9 +7,13 @@ import numpy as np
 import numpy.typing as npt
 
 from databundle.ragged import Indexes, Ragged
+from databundle.tokenizers import bits
 
 CODE_POINTS = 0x110000
 Table = npt.NDArray[np.bool_]  # One entry for each code point.
+
+# For each first byte of a UTF-8 sequence, the bits of it that belong to the code point.
+_LEAD_BITS = np.repeat(np.array([0x7F, 0x1F, 0x0F, 0x07], np.uint8), [0xC0, 0x20, 0x10, 0x10])
 
 
 class Characters(NamedTuple):
@@ -17,19 +21,37 @@ class Characters(NamedTuple):
     code_points: npt.NDArray[np.int32]
 
     @classmethod
-    def find(cls, data: npt.NDArray[np.uint8], lowest: int) -> "Characters":
-        """At least all the characters from the code point `lowest` on, which is beyond ASCII."""
-        positions = np.flatnonzero(data >= chr(lowest).encode(errors="surrogatepass")[0])
-        lead, second, third = (data.take(positions + step, mode="clip").astype(np.int32) for step in range(3))
-        points = (lead & 0x1F) << 6 | second & 0x3F
-        points = np.where(lead >= 0xE0, points << 6 | third & 0x3F, points)
-        longest = np.flatnonzero(lead >= 0xF0)
-        points[longest] = (points[longest] & 0x7FFF) << 6 | data[positions[longest] + 3] & 0x3F
+    def at(cls, data: npt.NDArray[np.uint8], positions: Indexes) -> "Characters":
+        leads = data.take(positions)
+        points = (leads & _LEAD_BITS.take(leads)).astype(np.int32)
+        for offset, least_lead in enumerate((0xC0, 0xE0, 0xF0), 1):
+            if (longer := leads >= least_lead).any():
+                points = np.where(longer, points << 6 | data[offset:].take(positions, mode="clip") & 0x3F, points)
         return cls(positions, points)
 
     def within(self, table: Table) -> "Characters":
         chosen = np.flatnonzero(table.take(self.code_points))
         return Characters(self.positions[chosen], self.code_points[chosen])
+
+
+class Finder:
+    """Finds at least the characters of a table that are beyond ASCII. Two bytes rule out most of the others."""
+
+    def __init__(self, table: Table) -> None:
+        self._openings = np.zeros((256, 256), bool)
+        second = slice(0x80, 0xC0)
+        self._openings[0xC2:0xE0, second] = table[0x80:0x800].reshape(-1, 64)
+        self._openings[0xE0:0xF0, second] = table[:0x10000].reshape(-1, 64, 64).any(axis=2)
+        self._openings[0xE0, :0xA0] = False  # Those have shorter spellings.
+        self._openings[0xF0:, second] = table[0x10000:].any()
+        self._leads = np.flatnonzero(self._openings.any(axis=1)).tolist()
+
+    def find(self, data: npt.NDArray[np.uint8]) -> Characters:
+        if not self._leads:
+            return Characters.at(data, np.zeros(0, np.int64))
+        positions = bits.places_of(bits.where(data, lambda block: block >= self._leads[0]))
+        openings = data.take(positions).astype(np.uint16) << 8 | data[1:].take(positions)
+        return Characters.at(data, positions.take(np.flatnonzero(self._openings.take(openings))))
 
 
 def unsettled_table(assigned: list[str]) -> Table:

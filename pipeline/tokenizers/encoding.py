@@ -11,10 +11,10 @@ import numpy as np
 from databundle.errors import RowError
 from databundle.execution.local import spread
 from databundle.ids import id_dtype, offsets_of
+from databundle.memory import release_freed
 from databundle.ragged import Indexes, Ragged
 from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.fast_path import fast_path
-from databundle.tokenizers.memory import release_freed
 from databundle.tokenizers.model import Model
 
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 _FAST_JOB_BYTES = 1 << 20
 _HUGE_BYTES = 32 << 20
 _PIECES_PER_JOB = 8
-_FEWEST_FAST_JOBS = 8  # An ordinary batch is over too soon to be worth sharing out.
+_FEWEST_FAST_JOBS = 24  # An ordinary batch is over too soon to be worth sharing out.
 
 
 def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: bool) -> tuple[Ragged, Counter[str]]:

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 from databundle.errors import RowError, UnsoundWorkError
 from databundle.ragged import Indexes, Ragged
 from databundle.terminal import log
-from databundle.tokenizers.characters import CODE_POINTS, Characters, in_nfc, rows_outside_nfc
+from databundle.tokenizers.characters import CODE_POINTS, Finder, in_nfc, rows_outside_nfc
 from databundle.tokenizers.cutting import cut, steps
-from databundle.tokenizers.giga import MARKER, Gigatoken, has_flags
+from databundle.tokenizers.giga import Gigatoken, has_flags
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
 from databundle.tokenizers.model import Model, any_of
 from databundle.tokenizers.routing import Rule, routing_rule
@@ -74,10 +74,8 @@ class FastPath:
         self._giga = Gigatoken(model, normalized=self._nfc)
         nothing = np.zeros(CODE_POINTS, bool)
         self._rule = routing_rule(outline["pre_tokenizer"], self._nfc) if byte_level else Rule(nothing, nothing)
-        notable = self._rule.routed | self._rule.unsettled
-        self._lowest = int(notable[0x80:].argmax()) + 0x80 if notable[0x80:].any() else None
+        self._notable = Finder(self._rule.routed | self._rule.unsettled)
         self._routed_bytes = np.flatnonzero(self._rule.routed[:0x80]).tolist()
-        self._routed_bytes += [ord(MARKER)] if self._giga.space_runs else []
         self._sort_added_tokens(model, byte_level)
         pairs = product((*_AWKWARD, *list(model.added)[:2]), _AWKWARD)
         probes = Ragged.of_texts(["".join(f"{a}{b}{a}" for a, b in pairs), *_AWKWARD, ""])
@@ -148,11 +146,10 @@ class FastPath:
         return ids.differing(reference(texts))
 
     def _encode_pieces(self, texts: Ragged, match_specials: bool, reference: Reference, cuts: list[int]) -> _Pieces:
-        found = [np.flatnonzero(hits) for byte in self._routed_bytes if (hits := texts.values == byte).any()]
+        found = [np.flatnonzero(texts.values == byte) for byte in self._routed_bytes]
         found.append(_occurrences(texts, self._doubtful[match_specials]))
-        if self._lowest is not None:
-            characters = Characters.find(texts.values, self._lowest)
-            found.append(characters.within(self._rule.routed).positions)
+        characters = self._notable.find(texts.values)
+        found.append(characters.within(self._rule.routed).positions)
         doubts = np.sort(np.concatenate(found))
         pieces, starts, firsts = cut(texts, self.cuts, cuts + (self.cuts.around(texts, doubts) if self.cuts else []))
         routed = set((np.searchsorted(starts, doubts, "right") - 1).tolist())

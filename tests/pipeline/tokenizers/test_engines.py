@@ -123,7 +123,7 @@ def test_has_a_fast_path(name):
 
 
 def test_space_runs_of_every_length_between_every_neighbour():
-    edges = ["", "a", "!", "'s", "\n", "\n\n", "\t", "\u3000", "<|endoftext|>"]
+    edges = ["", "a", "!", "'s", "\n", "\n\n", "\t", "\v", "\v\v", "\n\v", "\u3000", "<|endoftext|>"]
     texts = [left + " " * count + right for count in range(75) for left in edges for right in edges]
     texts += [text + "x" for text in texts]
     assert rows(encode("20B", texts)) == expected("20B", texts)
@@ -266,6 +266,14 @@ def test_word_cache_is_recycled(monkeypatch):
     first, texts = engine._idle[0], Ragged.of_texts(["some words " * 10000])
     assert not engine.encode(texts).differing(engine.encode(texts))
     assert first not in engine._idle
+
+
+def test_what_every_encoder_needs_does_not_count_as_its_cache(monkeypatch):
+    engine, texts = giga.Gigatoken(tokenizer_named("gpt2")._model, normalized=False), Ragged.of_texts(["ab " * 30000])
+    # However large a vocabulary is, each generation has the same room to grow.
+    readings = iter(np.array([9, 9.9, 10.1, 7, 7.9, 8.1]) * giga._CACHE_BYTES)
+    monkeypatch.setattr(giga, "private_bytes", lambda: next(readings))
+    assert [(engine.encode(texts), len(engine._idle))[1] for _ in range(6)] == [1, 1, 0, 1, 1, 0]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
