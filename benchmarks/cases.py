@@ -1,6 +1,7 @@
 """What is measured, against what, and the targets. The tokenizer is 20B unless a case names another."""
 
 import contextlib
+import shlex
 import subprocess
 import sys
 import time
@@ -183,10 +184,14 @@ def short_documents(bench: Bench) -> None:
 
 @case
 def workers(bench: Bench) -> None:
-    """mix10.jsonl with two workers, against one."""
+    """mix10.jsonl with two workers, against one, and against what two unrelated processes reach."""
     one, two = (ours(bench, bench.corpora.mix10(), "--workers", n, name=f"--workers {n}") for n in (1, 2))
-    bench.race(one, two)
+    half = shlex.join(map(str, preprocess(bench.corpora.mix_repeated(5), "--workers", 1)))
+    both = f"{half} --output-prefix a & {half} --output-prefix b && wait $!"
+    apart = Program("two separate runs at once, on half each", ["sh", "-c", both], None)
+    bench.race(one, two, apart)
     bench.at_least("Speed of two against one", one.seconds / two.seconds, 1.6)
+    bench.note("Speed of two separate runs, which exchange nothing, against one", one.seconds / apart.seconds)
 
 
 @case
@@ -334,8 +339,12 @@ def vocabulary(bench: Bench) -> None:
 def num_proc(bench: Bench) -> None:
     """A CPU-heavy function on 500,000 lines with num_proc=2, against the calling process alone."""
     one, two = (_notebook(bench, "databundle", "heavy", count) for count in (0, 2))
-    bench.race(one, two)
+    half = shlex.join(map(str, preprocess(bench.corpora.mix_repeated(5), "--workers", 1)))
+    both = f"{half} --output-prefix a & {half} --output-prefix b && wait $!"
+    apart = Program("two separate runs at once, on half each", ["sh", "-c", both], None)
+    bench.race(one, two, apart)
     bench.at_least("Speed of two against one", one.seconds / two.seconds, 1.6)
+    bench.note("Speed of two separate runs, which exchange nothing, against one", one.seconds / apart.seconds)
 
 
 @case

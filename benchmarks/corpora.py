@@ -40,11 +40,14 @@ class Corpora:
         return self._whole_mix() if self.scale == 1 else self.start_of_mix(self._whole_mix().stat().st_size)
 
     def mix10(self) -> Path:
+        return self.mix_repeated(10)
+
+    def mix_repeated(self, times: int) -> Path:
         def build(path: Path) -> None:
             with path.open("wb") as file:
-                file.writelines([self.mix().read_bytes()] * 10)
+                file.writelines([self.mix().read_bytes()] * times)
 
-        return self._kept("mix10.jsonl", build)
+        return self._kept(f"mix{times}.jsonl", build)
 
     def single(self) -> Path:
         def build(path: Path) -> None:

@@ -125,6 +125,8 @@ os.register_at_fork(after_in_child=lambda: setattr(_Turn, "lock", threading.RLoc
 
 
 class _LazyCall(Stage):
+    runs_users_code = True
+
     def __init__(self, call: Call, num_proc: int) -> None:
         self._call = call
         self.writes = call.writes or ()

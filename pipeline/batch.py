@@ -143,7 +143,7 @@ def write_rows(sink: Any, rows: pa.RecordBatch) -> None:
 
 
 def read_rows(buffer: pa.Buffer) -> pa.RecordBatch:
-    return pa.ipc.open_stream(buffer).read_next_batch()
+    return pa.ipc.open_stream(buffer, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
 
 
 def _unpickle(buffer: pa.Buffer, counts: Counts, bad: tuple[BadRecord, ...], lines_read: int) -> Batch:

@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 def batch_bytes() -> int:
     """How much input makes one batch. It never changes the output."""
     return (
-        parse_count(given, "DATABUNDLE_BATCH_BYTES") if (given := os.environ.get("DATABUNDLE_BATCH_BYTES")) else 4 << 20
+        parse_count(given, "DATABUNDLE_BATCH_BYTES") if (given := os.environ.get("DATABUNDLE_BATCH_BYTES")) else 8 << 20
     )
 
 

@@ -18,6 +18,7 @@ class Stage(ABC):
     writes: tuple[str, ...] = ()  # The fields that it adds or replaces.
     drops_rows: bool = False
     holds_gil: bool = False  # True moves the whole run from threads to processes.
+    runs_users_code: bool = False  # True keeps it in the caller's process, unless it also holds the GIL.
     spreads_python: bool = False  # True if it calls `spread(..., holds_gil=True)`.
     repairs: str | None = None  # The field whose `unrepaired` companion it consumes.
     num_proc: int | None = None  # None leaves the choice to the run.

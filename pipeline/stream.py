@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,11 +16,15 @@ from databundle.errors import RecordError
 from databundle.execution.local import ordered_map
 from databundle.ids import Marks
 from databundle.partition import Chunk, Origin, Partition, hold
-from databundle.settings import core_count
+from databundle.settings import batch_bytes, core_count
 from databundle.spill import spill
 from databundle.stage import Stage, process
 
 USER_FUNCTION = {"pipe": "a user's function"}
+
+# A child takes half a second to build its own engine, and cannot share out a batch as threads do.
+_LEAST_BYTES_TO_FORK = 32 << 20
+_LEAST_BATCHES_PER_CHILD = 2
 
 
 class Done(NamedTuple):
@@ -161,17 +166,30 @@ class Stream:
                     progress.update(done.stored_bytes)
                 yield batch
 
-    def run(self, starts: Mapping[int, int], workers: int | None = None) -> Generator[Done, None, None]:
-        """Take some partitions through the stages, each from the chunk that `starts` gives for it."""
+    def run(
+        self, starts: Mapping[int, int], workers: int | None = None, *, may_fork: bool = False
+    ) -> Generator[Done, None, None]:
+        """Take some partitions through the stages, each from the chunk that `starts` gives for it.
+
+        `may_fork` suits a caller whose results are small, as they would have to be copied from other processes.
+        """
         asked = [stage.num_proc for stage in self.stages if stage.num_proc is not None]
+        workers = max(asked, default=core_count()) if workers is None else workers
         return ordered_map(
             partial(_run_chunk, self.stages, self.origin.max_errors > 0),
             self._chunks(starts),
-            max(asked, default=core_count()) if workers is None else workers,
+            workers,
             weight=lambda task: task[1].nbytes if task[1] else 0,
             holds_gil=any(stage.holds_gil for stage in self.stages),
             spreads_python=any(stage.spreads_python for stage in self.stages),
+            prefers_processes=may_fork and self._is_worth_forking(starts, workers),
         )
+
+    def _is_worth_forking(self, partitions: Iterable[int], workers: int) -> bool:
+        """A user's function stays here, where its side effects are expected. On macOS, a forked child may crash."""
+        size = sum(self.partitions[number].stored_bytes for number in partitions)
+        enough = max(_LEAST_BYTES_TO_FORK, _LEAST_BATCHES_PER_CHILD * workers * batch_bytes())
+        return size >= enough and not any(stage.runs_users_code for stage in self.stages) and sys.platform == "linux"
 
     def _chunks(self, starts: Mapping[int, int]) -> Iterator[tuple[int, Chunk | None]]:
         for number, start in starts.items():

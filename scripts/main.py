@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from databundle.addresses import redact
 from databundle.errors import DataBundleError, UsageError
+from databundle.memory import keep_freed
 from databundle.terminal import log, printable
 
 # Each module has `add_arguments(parser)`, `run(args)`, and a docstring for its --help.
@@ -103,6 +104,7 @@ def tune_process() -> None:
     del sys.meta_path[0]
     # Imports and vocabularies make a million lasting objects and hardly a cycle; walking them would stall all threads.
     gc.set_threshold(200_000)
+    keep_freed()
 
 
 def start(*first_words: str) -> NoReturn:

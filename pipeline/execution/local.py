@@ -1,7 +1,7 @@
 """Runs work on this machine's cores and hands the results back in order."""
 
 import contextlib
-import operator
+import os
 import queue
 import threading
 from collections import deque
@@ -10,13 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from databundle.execution.processes import ProcessPool
+from databundle.execution.processes import ProcessPool, may_have_children
 from databundle.settings import batch_bytes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BATCHES_AHEAD_PER_WORKER = 3
+_BATCHES_AHEAD_PER_WORKER = 2
+_HUGE_BATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class _Helpers:
 
 
 _running = threading.local()
+os.register_at_fork(after_in_child=lambda: vars(_running).clear())  # A child has none of those threads.
 
 
 def spread(function: Callable[[Item], Result], items: Iterable[Item], *, holds_gil: bool = False) -> Iterator[Result]:
@@ -43,7 +45,7 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item], *, holds_g
     pending: deque[Future[Result]] = deque()
     for item in items:
         if holds_gil and helpers.processes:
-            pending.append(helpers.threads.submit(helpers.processes, (function, item)))
+            pending.append(helpers.threads.submit(helpers.processes.call, item, function))
         else:
             pending.append(helpers.threads.submit(function, item))
         if len(pending) > 2 * helpers.count:
@@ -60,21 +62,27 @@ def ordered_map(
     weight: Callable[[Item], int] = lambda _: batch_bytes(),
     holds_gil: bool = False,
     spreads_python: bool = False,
+    prefers_processes: bool = False,
 ) -> Generator[Result, None, None]:
     """`map` on `workers` threads, or on processes if the function holds the GIL. One worker runs in the caller.
 
+    With `prefers_processes`, only huge items stay on threads, where `spread` can share them out.
     A thread of its own draws the items, as far ahead as their weight in bytes allows.
     """
-    if workers <= 1:
+    if workers <= 1 or (holds_gil and not may_have_children()):
         yield from (function(item) for item in items)  # `map` would take a user's StopIteration for the end.
         return
     with contextlib.ExitStack() as stack:
         # Children are forked before any of our threads start, so that they inherit no held lock.
-        children = None
-        if holds_gil:
-            function = children = ProcessPool(function, workers)
-        elif spreads_python:
-            children = ProcessPool(lambda call: operator.call(*call), workers)
+        forks = (holds_gil or spreads_python or prefers_processes) and may_have_children()
+        children = ProcessPool(function, workers) if forks else None
+
+        def run(boxed: list[Item]) -> Any:
+            """The box lets go of the item, which the executor would keep until the result is there."""
+            if children and (holds_gil or (prefers_processes and 0 < weight(*boxed) <= _HUGE_BATCHES * batch_bytes())):
+                return children.call(boxed.pop())
+            return function(boxed.pop())
+
         helpers = _Helpers(workers, ThreadPoolExecutor(workers), children)
         threads = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_running, "helpers", helpers))
         stack.callback(threads.shutdown, cancel_futures=True)
@@ -82,7 +90,7 @@ def ordered_map(
         if children:
             stack.callback(children.kill)
         budget = _BATCHES_AHEAD_PER_WORKER * workers * batch_bytes()
-        feeder = _Feeder(lambda item: threads.submit(function, item), items, weight, budget, workers)
+        feeder = _Feeder(lambda item: threads.submit(run, [item]), items, weight, budget, workers)
         stack.callback(feeder.stop)
         yield from feeder.results()
 

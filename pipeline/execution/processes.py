@@ -1,46 +1,77 @@
 """Child processes for work that holds the GIL. Each has a pipe of its own, so that its death is seen at once."""
 
 import contextlib
+import gc
+import mmap
 import pickle
 import queue
 import signal
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from databundle.errors import WorkerDiedError
+from databundle.memory import release_freed
+from databundle.settings import batch_bytes
+
+_SHARED_BATCHES = 4
+_UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)
+
+
+def may_have_children() -> bool:
+    """`multiprocess` allows none to its own workers, such as ours and those of `datasets.map`."""
+    import multiprocess
+
+    return not multiprocess.current_process().daemon
+
+
+class _Channel(NamedTuple):
+    """One end of a pipe, and memory that both ends share. They take turns to send."""
+
+    pipe: Any
+    memory: mmap.mmap
+
+    def store(self, value: Any) -> bytes:
+        """What to send through the pipe: nothing if the value fits in the memory, which is several times as fast."""
+        try:
+            self.memory.seek(0)
+            pickle.dump(value, self.memory, protocol=5)
+        except (ValueError, *_UNPICKLABLE):
+            return pickled(value)
+        return b""
+
+    def load(self, message: bytes) -> Any:
+        return pickle.loads(message or self.memory)
 
 
 class ProcessPool:
-    """Call it from several threads: each call borrows one child, which runs `function`."""
+    """Use it from several threads: each call borrows one child. They inherit `function`, so it need not pickle."""
 
     def __init__(self, function: Callable[[Any], Any], size: int) -> None:
         import multiprocess
 
         # A fork inherits lambdas and a notebook's globals, and needs no `__main__` guard in the user's script.
         context = multiprocess.get_context("fork")
-        self._children: dict[Any, Any] = {}
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._children: dict[_Channel, Any] = {}
+        self._idle: queue.SimpleQueue[_Channel] = queue.SimpleQueue()
+        release_freed()  # Or each process would come to own a copy of it.
         for _ in range(size):
-            ours, theirs = context.Pipe()
+            memory = mmap.mmap(-1, _SHARED_BATCHES * batch_bytes())
+            ours, theirs = (_Channel(end, memory) for end in context.Pipe())
             child = context.Process(target=_serve, args=(function, theirs, [ours, *self._children]), daemon=True)
             child.start()
-            theirs.close()
+            theirs.pipe.close()
             self._children[ours] = child
             self._idle.put(ours)
 
-    def __call__(self, item: Any) -> Any:
-        pipe = self._idle.get()
+    def call(self, item: Any, other_function: Callable[[Any], Any] | None = None) -> Any:
+        channel = self._idle.get()
         try:
-            pipe.send_bytes(pickled(item))
-            reply = pipe.recv_bytes()
-        except (EOFError, OSError):
-            raise WorkerDiedError(
-                "A worker process died, perhaps killed for lack of memory. Run again, with fewer workers if so."
-            ) from None
+            message = channel.store((item, other_function))
+            del item  # It may be a whole batch, which the child now has.
+            succeeded, result = channel.load(_exchange(channel.pipe, message))
         finally:
-            self._idle.put(pipe)
-        succeeded, result = pickle.loads(reply)
+            self._idle.put(channel)
         if not succeeded:
             raise result
         return result
@@ -53,28 +84,39 @@ class ProcessPool:
             child.join()
 
 
+def _exchange(pipe: Any, message: bytes) -> Any:
+    try:
+        pipe.send_bytes(message)
+        return pipe.recv_bytes()
+    except (EOFError, OSError):
+        raise WorkerDiedError(
+            "A worker process died, perhaps killed for lack of memory. Run again, with fewer workers if so."
+        ) from None
+
+
 def pickled(value: Any) -> bytes:
     try:
         return pickle.dumps(value, protocol=5)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except _UNPICKLABLE:
         import dill  # Far slower, but it takes lambdas and local classes.
 
         return bytes(dill.dumps(value))
 
 
-def _serve(function: Callable[[Any], Any], pipe: Any, parents_ends: list[Any]) -> None:
+def _serve(function: Callable[[Any], Any], channel: _Channel, parents_ends: list[_Channel]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # A collection would write to every inherited object, and so copy the parent's memory.
     for end in parents_ends:
-        end.close()  # Otherwise a killed parent would leave us waiting for ever.
+        end.pipe.close()  # Otherwise a killed parent would leave us waiting for ever.
     with contextlib.suppress(EOFError, OSError):
         while True:
-            item = pickle.loads(pipe.recv_bytes())
+            item, other_function = channel.load(channel.pipe.recv_bytes())
             try:
-                reply = pickled((True, function(item)))
+                reply = channel.store((True, (other_function or function)(item)))
             except Exception as error:
                 reply = _failure(error)
-            pipe.send_bytes(reply)
+            channel.pipe.send_bytes(reply)
 
 
 def _failure(error: Exception) -> bytes:

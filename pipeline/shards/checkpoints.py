@@ -79,7 +79,7 @@ class Checkpoints:
         self.folder = f"{work_folder(places)}/{self._name}"
         self.marker = f"{self.folder}/run.json"
         self.staging = f"{self.folder}/staged"
-        self.parts = [Parts(f"{self.folder}/{number}") for number in range(len(job.passes))]
+        self.parts = [Parts(f"{self.folder}/{number}", each.is_assembled) for number, each in enumerate(job.passes)]
 
     def exist(self) -> bool:
         return any(parts.survey()[0] for parts in self.parts)

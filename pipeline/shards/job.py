@@ -33,6 +33,11 @@ class Pass:
     stream: Stream  # Ends in Flatten.
     splits: dict[str, Stream]
 
+    @property
+    def is_assembled(self) -> bool:
+        """Whether the output holds the ids in another order than they are made in, or in several files."""
+        return any(split.arrangement != Arrangement() for split in self.splits.values())
+
 
 @dataclass(frozen=True)
 class Job:

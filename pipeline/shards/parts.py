@@ -141,6 +141,7 @@ class Parts:
     """The parts of one reading, and their token files."""
 
     folder: str
+    read_again: bool = True  # Whether the output is assembled from the token files, and is not just their new name.
 
     def survey(self) -> tuple[list[str], dict[int, int | None]]:
         """The parts that join up, in order; and for each partition begun, its next chunk, or None if it is done."""
@@ -232,7 +233,7 @@ class PartWriter:
             if self._writer:
                 self._open(self._writer, earlier)
             part, weight = None, 0
-            with contextlib.closing(self._stream.run(starts, workers)) as results:
+            with contextlib.closing(self._stream.run(starts, workers, may_fork=True)) as results:
                 for done in results:
                     part = part or self._begin(done.partition, starts[done.partition])
                     if done.batch is None:
@@ -293,7 +294,7 @@ class PartWriter:
 
         def seal() -> None:
             for sink in sinks:
-                sink.sync() if self._writer else sink.close()
+                sink.sync(uncache=not self._parts.read_again) if self._writer else sink.close()
             storage.put(f"{self._parts.folder}/{part.name}", b"".join([part.header(), *tables]))
 
         # In the background, so that waiting for the disk costs no time.

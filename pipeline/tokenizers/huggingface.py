@@ -35,6 +35,7 @@ class HuggingFaceModel(Model):
             self.job_bytes = 1 << 20
         else:
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        self._process = os.getpid()
         self.source = source
         definition = json.loads(source)
         self.cuts = definition_cuts(definition)
@@ -104,6 +105,8 @@ class HuggingFaceModel(Model):
             return self._matching.encode_batch(
                 texts, add_special_tokens=False, encode_special_tokens=not match_specials
             )
+        if os.getpid() != self._process:  # The pool's threads stayed in the parent, and a call would wait for ever.
+            os.environ["TOKENIZERS_PARALLELISM"] = "false"
         return (self._matching if match_specials else self._literal).encode_batch_fast(texts, add_special_tokens=False)
 
     def token(self, token_id: int) -> str | None:

@@ -12,9 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from databundle import write_megatron
 from databundle.dataset import stream_of
 from databundle.errors import InputError, UnavailableError
 from databundle.loaders import files, load
+from databundle.pipes import Tokenize
 
 DOCUMENTS = [f"document {number} " * 20 for number in range(100)]
 LINES = "".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS).encode()
@@ -142,6 +144,16 @@ def test_s3_ranges_folders_and_globs(s3_server, use_s3, read, small_batches):
         load("s3://corpus/b.jsonl")
     with pytest.raises(UnavailableError, match="no bucket 'absent'"):
         load("s3://absent/a.jsonl")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_worker_counts_the_lines_before_a_bad_record(s3_server, use_s3, small_batches, monkeypatch, tmp_path):
+    monkeypatch.setattr("databundle.stream._LEAST_BYTES_TO_FORK", 0)
+    s3 = use_s3(s3_server)
+    s3.mkdir("damaged")
+    s3.pipe("damaged/a.jsonl", b'{"text": "fine"}\n' * 1000 + b"{oops\n")
+    with pytest.raises(InputError, match="line 1001: Bad JSON"):
+        write_megatron(Tokenize("byte").process(load("s3://damaged/a.jsonl")), tmp_path / "a", num_proc=2)
 
 
 def test_s3_listings_go_past_a_thousand_keys(s3_server, use_s3):

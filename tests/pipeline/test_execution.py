@@ -26,7 +26,7 @@ def test_reading_stays_a_bounded_number_of_bytes_ahead():
     results = ordered_map(str, (drawn.append(n) or n for n in range(1000)), 2, weight=lambda _: 2 * batch_bytes())
     assert next(results) == "0"
     time.sleep(0.1)
-    assert len(drawn) == 3
+    assert len(drawn) == 2
     results.close()
 
 
@@ -39,6 +39,19 @@ def test_a_reader_that_fails_does_so_after_the_results_before_it():
     with pytest.raises(ValueError, match="broken archive"):
         seen.extend(ordered_map(str, items(), 2))
     assert seen == ["0", "1", "2"]
+
+
+def test_items_and_results_of_any_size_or_kind_reach_the_other_process(small_batches):
+    items = [b"x" * size for size in (0, 400, 900, 1024, 50_000, 3)]
+    assert list(ordered_map(lambda item: item * 2, items, 2, holds_gil=True)) == [item * 2 for item in items]
+    assert next(ordered_map(lambda call: lambda: call() + 1, [lambda: 1], 2, holds_gil=True))() == 2
+
+
+def test_a_worker_does_nested_work_itself():
+    def nested(_):
+        return set(ordered_map(lambda _: os.getpid(), range(4), 2, holds_gil=True)) == {os.getpid()}
+
+    assert list(ordered_map(nested, [0], 2, holds_gil=True)) == [True]
 
 
 def test_a_killed_worker_raises():
