@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -167,7 +167,12 @@ class Stream:
                 yield batch
 
     def run(
-        self, starts: Mapping[int, int], workers: int | None = None, *, may_fork: bool = False
+        self,
+        starts: Mapping[int, int],
+        workers: int | None = None,
+        *,
+        may_fork: bool = False,
+        meanwhile: Callable[[], Any] = lambda: None,
     ) -> Generator[Done, None, None]:
         """Take some partitions through the stages, each from the chunk that `starts` gives for it.
 
@@ -183,6 +188,7 @@ class Stream:
             holds_gil=any(stage.holds_gil for stage in self.stages),
             spreads_python=any(stage.spreads_python for stage in self.stages),
             prefers_processes=may_fork and self._is_worth_forking(starts, workers),
+            meanwhile=meanwhile,
         )
 
     def _is_worth_forking(self, partitions: Iterable[int], workers: int) -> bool:

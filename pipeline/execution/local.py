@@ -63,13 +63,16 @@ def ordered_map(
     holds_gil: bool = False,
     spreads_python: bool = False,
     prefers_processes: bool = False,
+    meanwhile: Callable[[], Any] = lambda: None,
 ) -> Generator[Result, None, None]:
     """`map` on `workers` threads, or on processes if the function holds the GIL. One worker runs in the caller.
 
     With `prefers_processes`, only huge items stay on threads, where `spread` can share them out.
-    A thread of its own draws the items, as far ahead as their weight in bytes allows.
+    A thread of its own draws the items, as far ahead as their weight in bytes allows. The caller runs
+    `meanwhile` while the workers start.
     """
     if workers <= 1 or (holds_gil and not may_have_children()):
+        meanwhile()
         yield from (function(item) for item in items)  # `map` would take a user's StopIteration for the end.
         return
     with contextlib.ExitStack() as stack:
@@ -92,6 +95,7 @@ def ordered_map(
         budget = _BATCHES_AHEAD_PER_WORKER * workers * batch_bytes()
         feeder = _Feeder(lambda item: threads.submit(run, [item]), items, weight, budget, workers)
         stack.callback(feeder.stop)
+        meanwhile()
         yield from feeder.results()
 
 

@@ -215,7 +215,7 @@ class PartWriter:
         self._key_count = key_count
         self._writer = None if is_remote(parts.folder) else writer
         # With a growing file a checkpoint is nearly free. Otherwise it is more files, so an ordinary partition has one.
-        self._interval = partition_bytes() // 4 if self._writer else partition_bytes() * 3 // 2
+        self._interval = partition_bytes() // 8 if self._writer else partition_bytes() * 3 // 2
         self._sinks: list[Sink] = []
         self._sealed: Future[None] | None = None
         self._tables: list[bytes] = []
@@ -229,11 +229,15 @@ class PartWriter:
     ) -> int:
         """Returns how many bad records were skipped, those of `earlier` included."""
         skipped = sum(len(part.bad) for part in earlier)
-        with contextlib.ExitStack() as self._cleanup, ThreadPoolExecutor(1) as self._sealer:
+
+        def reopen() -> None:
+            """It reads all that was written before, to check it."""
             if self._writer:
                 self._open(self._writer, earlier)
+
+        with contextlib.ExitStack() as self._cleanup, ThreadPoolExecutor(1) as self._sealer:
             part, weight = None, 0
-            with contextlib.closing(self._stream.run(starts, workers, may_fork=True)) as results:
+            with contextlib.closing(self._stream.run(starts, workers, may_fork=True, meanwhile=reopen)) as results:
                 for done in results:
                     part = part or self._begin(done.partition, starts[done.partition])
                     if done.batch is None:

@@ -47,7 +47,7 @@ def dies_at_step(step, action):
 
 @pytest.mark.parametrize("pipes", [(), (Shuffle(), Shard(2500))], ids=["plain", "assembled"])
 def test_a_stop_at_every_step_of_a_replacement_is_safe(tmp_path, corpus, pairs_in, pipes):
-    old, new = corpus(36, "old.jsonl")[0], corpus(24, "new.jsonl")[0]
+    old, new = corpus(36, "old.jsonl")[0], corpus(16, "new.jsonl")[0]
     write_megatron(tokenized(old, *pipes), tmp_path / "before/a")
     write_megatron(tokenized(new, *pipes), tmp_path / "after/a")
     before, after, folder = pairs_in(tmp_path / "before"), pairs_in(tmp_path / "after"), tmp_path / "run"
@@ -268,7 +268,7 @@ def test_a_full_disk_is_explained_and_the_run_resumes(tmp_path, corpus, pairs_in
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_real_signal(tmp_path, corpus, pairs_in, cli, sign):
-    path = corpus(1500)[0]
+    path = corpus(900)[0]
     child = subprocess.Popen(
         command(path, tmp_path / "run/a"),
         stderr=subprocess.PIPE,
