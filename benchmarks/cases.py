@@ -339,12 +339,8 @@ def vocabulary(bench: Bench) -> None:
 def num_proc(bench: Bench) -> None:
     """A CPU-heavy function on 500,000 lines with num_proc=2, against the calling process alone."""
     one, two = (_notebook(bench, "databundle", "heavy", count) for count in (0, 2))
-    half = shlex.join(map(str, preprocess(bench.corpora.mix_repeated(5), "--workers", 1)))
-    both = f"{half} --output-prefix a & {half} --output-prefix b && wait $!"
-    apart = Program("two separate runs at once, on half each", ["sh", "-c", both], None)
-    bench.race(one, two, apart)
+    bench.race(one, two)
     bench.at_least("Speed of two against one", one.seconds / two.seconds, 1.6)
-    bench.note("Speed of two separate runs, which exchange nothing, against one", one.seconds / apart.seconds)
 
 
 @case

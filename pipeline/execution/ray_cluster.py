@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from databundle.errors import UnavailableError, UsageError, WorkerDiedError, require
+from databundle.memory import keep_freed
 from databundle.settings import batch_bytes, cache_folder, core_count
 
 Shared = TypeVar("Shared")
@@ -97,6 +98,7 @@ def _call(
     function: Callable[[Any, Any], Any], environment: Any, shared: Any, task: Any
 ) -> tuple[Any, Exception | None]:
     os.environ.update(environment)
+    keep_freed()
     try:
         return function(shared, task), None
     except Exception as error:  # As a value, it reaches the driver unwrapped, and is not tried again.

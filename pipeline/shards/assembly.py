@@ -64,6 +64,7 @@ class PairWriter(contextlib.ExitStack):
     def add_ids(self, ids: Ids | bytes) -> None:
         assert self._data
         self._data.write(ids)
+        self._data.uncache()
 
     def add_index(self, lengths: npt.NDArray[Any], document_starts: npt.NDArray[Any], padding: int = 0) -> None:
         self._index.add(lengths, document_starts)

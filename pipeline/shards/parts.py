@@ -298,7 +298,9 @@ class PartWriter:
 
         def seal() -> None:
             for sink in sinks:
-                sink.sync(uncache=not self._parts.read_again) if self._writer else sink.close()
+                sink.sync() if self._writer else sink.close()
+                if self._writer and not self._parts.read_again:
+                    sink.uncache()
             storage.put(f"{self._parts.folder}/{part.name}", b"".join([part.header(), *tables]))
 
         # In the background, so that waiting for the disk costs no time.

@@ -156,16 +156,16 @@ class Sink:
     def record(self) -> FileRecord:
         return _record(self._size, self._digest)
 
-    def sync(self, *, uncache: bool = False) -> None:
-        """Make a local file durable as far as it has been written. Safe beside a thread that goes on writing.
-
-        `uncache` gives its pages back, so that the next writes reuse them and push nothing else out of memory.
-        """
+    def sync(self) -> None:
+        """Make a local file durable as far as it has been written. Safe beside a thread that goes on writing."""
         with explained(self.address, "write"):
             self._file.flush()
             os.fsync(self._file.fileno())
             _sync_folder(self.address)
-        if uncache:
+
+    def uncache(self) -> None:
+        """Start writing to the disk, and give back the pages that are there already, for the next writes to reuse."""
+        if not is_remote(self.address):
             with contextlib.suppress(AttributeError, OSError):  # Only advice, which not every system takes.
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
