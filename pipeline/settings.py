@@ -31,3 +31,8 @@ def batch_bytes() -> int:
 def partition_bytes() -> int:
     """How much input makes one partition."""
     return batch_bytes() * BATCHES_PER_PARTITION
+
+
+def huge_bytes() -> int:
+    """A batch above this size holds a huge document, which is shared out among the cores."""
+    return 3 * batch_bytes()
