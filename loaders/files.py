@@ -7,15 +7,18 @@ import glob
 import io
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from databundle.addresses import is_remote, open_filesystem, redact
 from databundle.errors import DataBundleError, InputError, UnavailableError
+from databundle.execution.local import ordered_map
+from databundle.partition import changed
 
 Reader = BinaryIO
 
+DOWNLOADS = 8
 _REMOTE_BLOCK = 4 << 20
 _SMALL_FILE = 256 << 10
 _STALL_SECONDS = 120
@@ -123,6 +126,25 @@ def _local_file(path: str) -> File:
 def _remote_file(address: str, info: Mapping[str, Any]) -> File:
     version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
     return File(address, info.get("size") or 0, version)
+
+
+def check_unchanged(files: Sequence[File]) -> None:
+    threads = min(DOWNLOADS, sum(is_remote(file.address) for file in files))
+    list(ordered_map(_look_again, files, threads))
+
+
+def _look_again(file: File) -> None:
+    if not isinstance(now := look_up(file.address), File):  # What was read is sound, so checkpoints may stay.
+        raise InputError(f"{file.name} has gone since it was loaded. Put it back, or start again without it.")
+    if _differ(file, now):
+        raise changed(file.name)
+
+
+def _differ(file: File, now: File) -> bool:
+    """Only what is known both times counts: a listing may tell less than a look at one file."""
+    sizes_known = not is_web(file.address) or bool(file.size and now.size)
+    versions_known = bool(file.fingerprint and now.fingerprint)
+    return (sizes_known and file.size != now.size) or (versions_known and file.fingerprint != now.fingerprint)
 
 
 def open_file(file: File, *, seeking: bool = False) -> Reader:

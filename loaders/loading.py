@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from databundle.addresses import is_remote, redact
@@ -10,7 +11,7 @@ from databundle.dataset import DataSet
 from databundle.errors import UsageError
 from databundle.loaders.conventions import Conventions, named_kind
 from databundle.loaders.discovery import Finder, Path, addresses, report
-from databundle.loaders.files import absolute
+from databundle.loaders.files import absolute, check_unchanged
 from databundle.loaders.neox import NeoX
 from databundle.loaders.options import Options
 from databundle.loaders.partitions import Input, plan
@@ -143,4 +144,5 @@ def _stream(inputs: Sequence[Input], options: Options, origin: Origin) -> Stream
         settled = {old: replace(old, columns=columns) for old in {each.options for each in inputs}}
         inputs = [each._replace(options=settled[each.options]) for each in inputs]
     files = tuple(InputFile(each.file.name, each.file.size, each.file.fingerprint) for each in inputs)
-    return Stream(plan(inputs), fields, replace(origin, files=files))
+    check = partial(check_unchanged, [each.file for each in inputs])
+    return Stream(plan(inputs), fields, replace(origin, files=files, check_files=check))

@@ -1,8 +1,9 @@
 """Existing Megatron shards as a bundle, with the field `input_ids`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +14,7 @@ from databundle.batch import Batch, Source
 from databundle.bundle import DataBundle
 from databundle.dataset import DataSet
 from databundle.ids import Fate, Marks, Tokens, offsets_of
-from databundle.partition import Chunk, InputFile, Origin, Partition
+from databundle.partition import Chunk, InputFile, Origin, Partition, changed
 from databundle.settings import partition_bytes
 from databundle.shards import storage
 from databundle.shards.checks import check_file, check_index, document_batches
@@ -24,6 +25,8 @@ from databundle.shards.stored import StoredPair, StoredRun
 from databundle.stream import Stream
 
 FIELD = "input_ids"
+
+_State = dict[str, tuple[int | None, float | None]]  # The size and time of each file of a pair.
 
 
 def is_shards(address: str) -> bool:
@@ -42,8 +45,9 @@ def load_shards(address: str) -> DataBundle:
     bundle = DataBundle()
     for split in dict.fromkeys(pair.split for pair in run.pairs):
         pairs = [pair for pair in run.pairs if pair.split == split]
-        partitions = tuple(partition for pair in pairs for partition in _partitions(pair))
-        origin = Origin(tuple(map(_input_file, pairs)), arguments)
+        states = {pair.address: _state(pair.address) for pair in pairs}
+        partitions = tuple(partition for pair in pairs for partition in _partitions(pair, states[pair.address]))
+        origin = Origin(tuple(map(_input_file, pairs)), arguments, check_files=partial(_check_unchanged, states))
         bundle.datasets[split] = DataSet(Stream(partitions, (FIELD,), origin, marks={FIELD: _marks(pairs[0])}))
     if (vocabulary := run.vocabulary(key)) is not None:
         bundle.set_vocab(vocabulary, FIELD)
@@ -56,6 +60,17 @@ def _input_file(pair: StoredPair) -> InputFile:
     return InputFile(redact(files[0]), size, "+".join(str(storage.modified(file)) for file in files))
 
 
+def _state(pair: str) -> _State:
+    return {file: (storage.size(file), storage.modified(file)) for file in (pair + ".bin", pair + ".idx")}
+
+
+def _check_unchanged(states: dict[str, _State]) -> None:
+    for pair, before in states.items():
+        for file, now in _state(pair).items():
+            if now != before[file]:
+                raise changed(redact(file))
+
+
 def _marks(pair: StoredPair) -> Marks:
     promises = pair.record["promises"] if pair.record else NO_PROMISES
     if promises["packed_length"]:
@@ -65,15 +80,16 @@ def _marks(pair: StoredPair) -> Marks:
     return Marks(pair.key, head, tail, eod, appended, promises["pad_id"], promises["pad_side"] or "right")
 
 
-def _partitions(pair: StoredPair) -> Iterator[Partition]:
+def _partitions(pair: StoredPair, state: _State) -> Iterator[Partition]:
     check_index(dataset := pair.dataset)
     if pair.record:
         check_file(pair.address + ".idx", pair.record["idx"])
     nested = bool((np.diff(dataset.document_indices) > 1).any())
     offsets = range(0, dataset.num_tokens, partition_bytes())
     edges = sorted({0, *map(dataset.document_at, offsets), dataset.num_documents})
+    check = partial(_check_unchanged, {pair.address: state})
     return (
-        _Documents(dataset, first, stop, nested, pair.record["bin"] if pair.record and not first else None)
+        _Documents(dataset, check, first, stop, nested, pair.record["bin"] if pair.record and not first else None)
         for first, stop in pairwise(edges)
     )
 
@@ -83,6 +99,7 @@ class _Documents(Partition, Chunk):
     """A range of documents: a partition, or once cut small enough, one of its chunks."""
 
     dataset: IndexedDataset
+    check_unchanged: Callable[[], None]
     first: int
     stop: int
     nested: bool
@@ -95,12 +112,14 @@ class _Documents(Partition, Chunk):
         self.slow_to_start = bool(self.checksum) and self.dataset.num_tokens > partition_bytes()
 
     def chunks(self) -> Iterator[Chunk]:
+        self.check_unchanged()
         if self.checksum:
             check_file(self.dataset.path + ".bin", self.checksum)
         for first, edges in document_batches(self.dataset, self.first, self.stop):
-            yield _Documents(self.dataset, first, first + len(edges) - 1, self.nested)
+            yield _Documents(self.dataset, self.check_unchanged, first, first + len(edges) - 1, self.nested)
 
     def read(self) -> Batch:
+        self.check_unchanged()  # Reading a mapped file that has shrunk would kill the process.
         dataset, numbers = self.dataset, np.arange(self.first, self.stop + 1)
         sequences = dataset.document_indices[numbers]
         offsets, documents = dataset.document_starts(numbers) - self._start, None
@@ -109,6 +128,7 @@ class _Documents(Partition, Chunk):
             offsets = offsets_of(dataset.sequence_lengths[sequences[0] : sequences[-1]])
             documents = sequences - sequences[0]
         ids = np.array(dataset.tokens(self._start, self._end))
+        self.check_unchanged()
         tokens = Tokens(ids, offsets, documents, fates, np.zeros(len(fates), np.int64))
         batch = tokens.store(Batch(pa.RecordBatch.from_pydict({FIELD: pa.nulls(len(fates))})), FIELD)
         return batch.with_places([Source(redact(dataset.path) + ".bin", unit="row")], 0, numbers[1:])

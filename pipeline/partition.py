@@ -1,13 +1,14 @@
 """What a loader hands to the core: descriptions of input that can be read alone, anywhere."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from databundle.batch import SOURCE, Batch, Source
+from databundle.errors import UnsoundWorkError
 from databundle.settings import partition_bytes
 
 
@@ -54,6 +55,17 @@ class Origin:
     arguments: Mapping[str, Any] | None = None
     max_errors: int = 0  # How many bad records may be skipped.
     applied: tuple[Mapping[str, Any], ...] = field(default=())  # The stages that have already run.
+    # The loader's check of `files`. It may hold credentials, which their names do not.
+    check_files: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+
+    def check_unchanged(self) -> None:
+        """Raise if a file no longer has the size and fingerprint that `load` saw. Rows already held need no file."""
+        if self.check_files and self.arguments is not None:
+            self.check_files()
+
+
+def changed(name: str) -> UnsoundWorkError:
+    return UnsoundWorkError(f"{name} has changed since it was loaded. Start again once nothing writes to it.")
 
 
 @dataclass(frozen=True)
