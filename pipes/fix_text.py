@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from databundle.batch import Batch, unrepaired
 from databundle.bundle import DataBundle
-from databundle.errors import UsageError
+from databundle.errors import RowError, UsageError
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.ragged import Ragged
 from databundle.stage import Stage
@@ -50,7 +50,8 @@ class FixText(Pipe):
         self._stage = _FixStage(profile, field_name, new_field_name, num_proc)
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        import ftfy  # noqa: F401  # Before any worker is forked, so that each need not import it again.
+        # Before any worker is forked, so that each need not import ftfy again.
+        from databundle.pipes import ftfy_screen  # noqa: F401
 
         return change_streams(data_bundle, self._stage.field_name, lambda stream: stream.then(self._stage))
 
@@ -78,12 +79,16 @@ class _FixStage(Stage):
         strings = column.flatten() if nested else column
         before = Ragged.of_arrow(strings.fill_null(b"") if strings.null_count else strings)
         config = ftfy.TextFixerConfig(explain=False, **PROFILES[self.profile])
-        fixed = (fix_quickly if self.fast else fix_plainly)(before, config).strings()
+        offsets = np.concatenate([[0], np.cumsum(column.value_lengths().fill_null(0))]) if nested else None
+        try:
+            fixed = (fix_quickly if self.fast else fix_plainly)(before, config).strings()
+        except RowError as failure:
+            row = failure.row if offsets is None else int(np.searchsorted(offsets, failure.row, "right")) - 1
+            raise RowError(row, failure.error) from None
         changed = np.flatnonzero(pc.not_equal(before.strings(), fixed))
         if strings.null_count:
             fixed = pc.if_else(strings.is_valid(), fixed, None)
-        if nested:
-            offsets = np.concatenate([[0], np.cumsum(column.value_lengths().fill_null(0))])
+        if offsets is not None:
             fixed = pa.LargeListArray.from_arrays(offsets, fixed, mask=column.is_null())
             changed = np.unique(np.searchsorted(offsets, changed, "right"))
         batch = batch.without(unrepaired(self.field_name)).with_field(self.writes[0], fixed)

@@ -5,7 +5,6 @@ entity, terminal escape or surrogate, a round is a mapping of characters and the
 outcome stands if a second round would find nothing to do. All other lines go to ftfy as they came.
 """
 
-import unicodedata
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -16,10 +15,11 @@ import numpy as np
 import numpy.typing as npt
 
 from databundle.execution.local import spread
+from databundle.pipes import ftfy_bounded
 from databundle.pipes.ftfy_rules import AMPERSAND, COMBINES, HARD, MAPPED, NOT_ASCII, Rules, rules_for
 from databundle.ragged import Indexes, Mask, Ragged
 from databundle.settings import batch_bytes
-from databundle.tokenizers.characters import Characters
+from databundle.tokenizers.characters import Characters, nfc
 
 _SURROGATES = "surrogatepass"  # Lone ones must reach ftfy as they are.
 _encoded = partial(Ragged.of_texts, errors=_SURROGATES)
@@ -32,10 +32,11 @@ class _Piece(NamedTuple):
 
     texts: Ragged
     after_tag: bool  # Whether the first text had a "<" in an earlier piece.
+    first_row: int = 0
 
 
 class _Screened(NamedTuple):
-    piece: Ragged
+    piece: _Piece
     lines: Ragged
     settled: Indexes  # The lines that were repaired in bulk,
     repairs: Ragged  # and what they became.
@@ -52,7 +53,7 @@ class _Characters(NamedTuple):
 
 
 def fix_plainly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
-    return _encoded(ftfy.fix_text(text, config) for text in texts.texts(_SURROGATES))
+    return _encoded(ftfy_bounded.fix_text(text, config, row) for row, text in enumerate(texts.texts(_SURROGATES)))
 
 
 def fix_quickly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
@@ -70,7 +71,7 @@ def fix_quickly(texts: Ragged, config: ftfy.TextFixerConfig) -> Ragged:
         first = int(np.searchsorted(texts.offsets, done, "right"))
         bounds[first : first + len(fixed)] = fixed.offsets[1:] + len(data)
         data += fixed.values.data
-        done += len(screened.piece.values)
+        done += len(screened.piece.texts.values)
     return Ragged(np.frombuffer(data, np.uint8), bounds)
 
 
@@ -85,7 +86,7 @@ def _pieces(texts: Ragged, piece_bytes: int, line_limit: int) -> Iterator[_Piece
         ends = texts.offsets[first : np.searchsorted(texts.offsets, end, "right")] - start
         unfinished = int(ends[-1]) if len(ends) else 0
         bounds = np.concatenate([[0], ends, np.full(int(start + unfinished < end), end - start)])
-        yield _Piece(Ragged(texts.values[start:end], bounds), after_tag)
+        yield _Piece(Ragged(texts.values[start:end], bounds), after_tag, int(first) - 1)
         after_tag = (after_tag and not len(ends)) or window.find(b"<", unfinished, end - start) >= 0
         start = end
 
@@ -122,25 +123,28 @@ def _screen(rules: Rules, piece: _Piece) -> _Screened:
     unsettled = _has(traits, MAPPED) | _needs_ftfy(rules, repairs, traits, before_tag[easy])
     hard[easy[unsettled]] = True
     settled = np.flatnonzero(~unsettled)
-    return _Screened(piece.texts, lines, numbers[easy[settled]], repairs.take(settled), numbers[hard], before_tag[hard])
+    return _Screened(piece, lines, numbers[easy[settled]], repairs.take(settled), numbers[hard], before_tag[hard])
 
 
 def _finish(screened: _Screened, config: ftfy.TextFixerConfig) -> Ragged:
     """Have ftfy repair the hard lines, on all cores, and put the texts together again."""
     piece, lines, settled, repairs, hard, before_tag = screened
     hard_lines = lines.take(hard)
-    calls = list(zip(hard_lines.texts(_SURROGATES), before_tag.tolist(), strict=True))
+    rows = piece.first_row + piece.texts.rows_at(lines.offsets[hard])
+    calls = list(zip(hard_lines.texts(_SURROGATES), before_tag.tolist(), rows.tolist(), strict=True))
     firsts = np.flatnonzero(np.diff(hard_lines.offsets[:-1] // _BYTES_PER_FTFY_TASK, prepend=-1))
     tasks = (calls[first:last] for first, last in pairwise([*firsts, len(calls)]))
     repairs = Ragged.chained([repairs, *spread(partial(_fix_lines, config), tasks, holds_gil=True)])
     numbers = np.concatenate([settled, hard])
     order = np.argsort(numbers, kind="stable")
-    return piece.spliced(lines.offsets[numbers[order]], lines.offsets[numbers[order] + 1], repairs.take(order))
+    return piece.texts.spliced(lines.offsets[numbers[order]], lines.offsets[numbers[order] + 1], repairs.take(order))
 
 
-def _fix_lines(config: ftfy.TextFixerConfig, calls: list[tuple[str, bool]]) -> Ragged:
+def _fix_lines(config: ftfy.TextFixerConfig, calls: list[tuple[str, bool, int]]) -> Ragged:
     in_html = config._replace(unescape_html=False)
-    return _encoded(ftfy.fix_text(line, config if before_tag else in_html) for line, before_tag in calls)
+    return _encoded(
+        ftfy_bounded.fix_text(line, config if before_tag else in_html, row) for line, before_tag, row in calls
+    )
 
 
 def _before_tag(piece: _Piece, line_ends: Indexes) -> Mask:
@@ -195,9 +199,8 @@ def _mapped(rules: Rules, lines: Ragged) -> Ragged:
 
 
 def _normalized(lines: Ragged, chosen: Indexes) -> Ragged:
-    normalize = partial(unicodedata.normalize, "NFC")
     return lines.spliced(
         lines.offsets[chosen],
         lines.offsets[chosen + 1],
-        _encoded(map(normalize, lines.take(chosen).texts(_SURROGATES))),
+        _encoded(map(nfc, lines.take(chosen).texts(_SURROGATES))),
     )

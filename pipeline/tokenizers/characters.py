@@ -14,6 +14,7 @@ Table = npt.NDArray[np.bool_]  # One entry for each code point.
 
 # For each first byte of a UTF-8 sequence, the bits of it that belong to the code point.
 _LEAD_BITS = np.repeat(np.array([0x7F, 0x1F, 0x0F, 0x07], np.uint8), [0xC0, 0x20, 0x10, 0x10])
+_FEW_MARKS = 128
 
 
 class Characters(NamedTuple):
@@ -44,12 +45,12 @@ class Finder:
         self._openings[0xE0:0xF0, second] = table[:0x10000].reshape(-1, 64, 64).any(axis=2)
         self._openings[0xE0, :0xA0] = False  # Those have shorter spellings.
         self._openings[0xF0:, second] = table[0x10000:].any()
-        self._leads = np.flatnonzero(self._openings.any(axis=1)).tolist()
+        self._least_lead = min(np.flatnonzero(self._openings.any(axis=1)).tolist(), default=None)
 
     def find(self, data: npt.NDArray[np.uint8]) -> Characters:
-        if not self._leads:
+        if (least := self._least_lead) is None:
             return Characters.at(data, np.zeros(0, np.int64))
-        positions = bits.places_of(bits.where(data, lambda block: block >= self._leads[0]))
+        positions = bits.places_of(bits.where(data, lambda block: block >= least))
         openings = data.take(positions).astype(np.uint16) << 8 | data[1:].take(positions)
         return Characters.at(data, positions.take(np.flatnonzero(self._openings.take(openings))))
 
@@ -89,4 +90,27 @@ def rows_outside_nfc(texts: Ragged, unsettled: Characters) -> Indexes:
 def in_nfc(texts: Ragged) -> Ragged:
     # Line by line, as most lines pass the quick check that spares them the work.
     lines = (text.split("\n") for text in texts.texts())
-    return Ragged.of_texts(["\n".join([unicodedata.normalize("NFC", line) for line in text]) for text in lines])
+    return Ragged.of_texts(["\n".join(map(nfc, text)) for text in lines])
+
+
+def nfc(text: str) -> str:
+    """Python puts combining marks in order by insertion, in quadratic time, so it gets a long run of them sorted."""
+    if len(text) > _FEW_MARKS and _has_many_marks(text):
+        parts = (unicodedata.normalize("NFD", text[at : at + _FEW_MARKS]) for at in range(0, len(text), _FEW_MARKS))
+        points = np.frombuffer("".join(parts).encode("utf-32-le", "surrogatepass"), "<u4")
+        distinct = np.unique(points)
+        table = np.zeros(distinct[-1] + 1, np.uint8)
+        table[distinct] = [unicodedata.combining(chr(point)) for point in distinct.tolist()]
+        classes = table[points]
+        text = str(points[np.lexsort((classes, np.cumsum(classes == 0)))].data, "utf-32-le", "surrogatepass")
+    return unicodedata.normalize("NFC", text)
+
+
+def _has_many_marks(text: str) -> bool:
+    """A long run of marks fills one of the blocks, and the first character rules out nearly every other block."""
+    blocks = range(0, len(text) - _FEW_MARKS + 1, _FEW_MARKS)
+    return any(_is_mark(text[at]) and all(map(_is_mark, text[at : at + _FEW_MARKS])) for at in blocks)
+
+
+def _is_mark(character: str) -> bool:
+    return character >= "\u0300" and unicodedata.combining(unicodedata.normalize("NFD", character)[0]) > 0

@@ -1,7 +1,9 @@
 """Turns the files that tokenizers come in into the definitions that the models are built from."""
 
 import base64
+import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,30 @@ _PATTERNS = {
         r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     ),
 }
+
+_RANK_LINE = re.compile(rb"[0-9A-Za-z+/]+=* \d+\r?\n")
+# A file of ranks holds neither its pattern nor its special tokens. Llama 3.0 to 3.3 all ship the same one.
+_LLAMA3_SHA256 = "82e9d31979e92ab929cd544440f129d9ecd797b69e327f80f17e1c50d5551b55"
+_LLAMA3_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_LLAMA3_SPECIALS = (
+    *("begin_of_text", "end_of_text", "reserved_special_token_0", "reserved_special_token_1", "finetune_right_pad_id"),
+    *("step_id", "start_header_id", "end_header_id", "eom_id", "eot_id", "python_tag", "image"),
+    *(f"reserved_special_token_{number}" for number in range(2, 246)),
+)
+_LLAMA3_ROLES = {
+    "bos_token": "<|begin_of_text|>",
+    "eos_token": "<|end_of_text|>",
+    "pad_token": "<|finetune_right_pad_id|>",
+}
+# Those of a tekken.json up to version 7, which lists none.
+_TEKKEN_SPECIALS = (
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
+    *("[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]", "[IMG_END]", "[PREFIX]", "[MIDDLE]"),
+    *("[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
+)
 
 
 def read_text(path: Path) -> str:
@@ -87,14 +113,31 @@ def from_tiktoken_name(name: str) -> str:
     return json.dumps({"pattern": encoding._pat_str, "ranks": ranks, "specials": encoding._special_tokens})
 
 
-def from_tiktoken_ranks(text: str, pattern: str | None) -> str:
-    if pattern is None:
+def holds_ranks(content: bytes) -> bool:
+    return _RANK_LINE.match(content) is not None
+
+
+def from_tiktoken_ranks(text: str, pattern: str | None) -> tuple[str, Mapping[str, str]]:
+    """The definition, and the roles of its special tokens."""
+    if pattern is None and hashlib.sha256(text.encode()).hexdigest() != _LLAMA3_SHA256:
         raise UsageError(
-            "A .tiktoken file does not say how to split text. Name the encoding instead, as in tiktoken:cl100k_base, "
+            "The tokenizer is a tiktoken file of ranks, which does not say how to split text, and it is not Llama 3's. "
+            "Give the model's tokenizer.json or Hub name instead, or an encoding such as tiktoken:cl100k_base, "
             "or use load_tokenizer(path, pattern=..., added_tokens=[...])."
         )
     ranks = {token: int(rank) for token, rank in map(str.split, filter(str.strip, text.split("\n")))}
-    return json.dumps({"pattern": _PATTERNS.get(pattern, pattern), "ranks": ranks, "specials": {}})
+    if pattern is not None:
+        return json.dumps({"pattern": _PATTERNS.get(pattern, pattern), "ranks": ranks, "specials": {}}), {}
+    specials = {f"<|{name}|>": number for number, name in enumerate(_LLAMA3_SPECIALS, len(ranks))}
+    return json.dumps({"pattern": _LLAMA3_PATTERN, "ranks": ranks, "specials": specials}), _LLAMA3_ROLES
+
+
+def from_tekken(content: Mapping[str, Any]) -> str:
+    """Mistral's format is Megatron's, with the settings in the file."""
+    config, listed = content["config"], sorted(content.get("special_tokens") or [], key=lambda token: token["rank"])
+    specials = [token["token_str"] for token in listed] or _TEKKEN_SPECIALS
+    size, count = config["default_vocab_size"], config["default_num_special_tokens"]
+    return from_megatron_tiktoken(content["vocab"], config["pattern"], size, specials, count)
 
 
 def from_megatron_tiktoken(
@@ -136,13 +179,12 @@ def through_transformers(name: str, revision: str | None = None) -> tuple[str, d
         raise InputError(f"It has no tokenizer.json, and transformers cannot make one: {reason}") from None
 
 
-def with_added_tokens(kind: str, source: str, new_ids: Mapping[str, int]) -> str:
-    """The definition with more special tokens."""
-    definition = json.loads(source)
+def with_added_tokens(kind: str, source: str, tokens: Sequence[Mapping[str, Any]]) -> str:
+    """The definition with more tokens. Only a tokenizer.json can hold those that are not special."""
+    definition, new_ids = json.loads(source), {token["content"]: token["id"] for token in tokens}
     if kind == "tokenizers":
         kept = [token for token in definition.get("added_tokens") or [] if token["content"] not in new_ids]
-        added = kept + [added_token(token, token_id) for token, token_id in new_ids.items()]
-        definition["added_tokens"] = sorted(added, key=lambda token: token["id"])
+        definition["added_tokens"] = sorted([*kept, *tokens], key=lambda token: token["id"])
     elif kind == "tiktoken":
         definition["specials"] |= new_ids
     elif kind == "sentencepiece":

@@ -1,5 +1,6 @@
 """Shares a batch of texts among the engines and the cores, in jobs of bounded size."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -8,11 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from databundle.errors import RowError
+from databundle.errors import InputError, RowError
 from databundle.execution.local import spread
 from databundle.ids import id_dtype, offsets_of
 from databundle.memory import release_freed
+from databundle.quantities import parse_count
 from databundle.ragged import Indexes, Ragged
+from databundle.settings import huge_bytes
 from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.model import Model
@@ -20,9 +23,8 @@ from databundle.tokenizers.model import Model
 Result = TypeVar("Result")
 
 _FAST_JOB_BYTES = 1 << 20
-_HUGE_BYTES = 32 << 20
 _PIECES_PER_JOB = 8
-_FEWEST_FAST_JOBS = 24  # An ordinary batch is over too soon to be worth sharing out.
+_UNCUT_VARIABLE = "DATABUNDLE_UNCUT_BYTES"
 
 
 def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: bool) -> tuple[Ragged, Counter[str]]:
@@ -31,7 +33,8 @@ def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: boo
     if path is None:
         return reference(texts), Counter({f"documents encoded by {model.engine}": len(texts)})
     encode = partial(path.encode, match_specials=match_specials, reference=reference)
-    results, firsts = _in_jobs(encode, texts, model.cuts, _FAST_JOB_BYTES, _FEWEST_FAST_JOBS)
+    # An ordinary batch is over too soon to be worth sharing out.
+    results, firsts = _in_jobs(encode, texts, model.cuts, _FAST_JOB_BYTES, huge_bytes(), Model.uncut_bytes)
     notes = []
 
     def ids_of_jobs() -> Iterator[Ragged]:
@@ -54,7 +57,9 @@ def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: boo
 
 def _encode_plainly(model: Model, match_specials: bool, texts: Ragged) -> Ragged:
     encode = partial(model.encode, match_specials=match_specials)
-    return _by_text(model, *_in_jobs(encode, texts, model.cuts, model.job_bytes, 2))
+    return _by_text(
+        model, *_in_jobs(encode, texts, model.cuts, model.job_bytes, 2 * model.job_bytes, model.uncut_bytes)
+    )
 
 
 def _by_text(model: Model, parts: Iterable[Ragged], firsts: Indexes) -> Ragged:
@@ -69,12 +74,22 @@ def _by_text(model: Model, parts: Iterable[Ragged], firsts: Indexes) -> Ragged:
 
 
 def _in_jobs(
-    encode: Callable[[Ragged], Result], texts: Ragged, cuts: Cuts | None, job_bytes: int, fewest_jobs: int
+    encode: Callable[[Ragged], Result],
+    texts: Ragged,
+    cuts: Cuts | None,
+    job_bytes: int,
+    small_bytes: int,
+    uncut_bytes: int,
 ) -> tuple[Iterable[Result], Indexes]:
     """The results for runs of pieces, and each text's first piece. A small batch is one job, on this thread."""
-    if len(texts.values) < fewest_jobs * job_bytes:
+    if given := os.environ.get(_UNCUT_VARIABLE):
+        uncut_bytes = parse_count(given, _UNCUT_VARIABLE)
+    if len(texts.values) < small_bytes and texts.lengths.max(initial=0) <= uncut_bytes:
         return [encode(texts)], np.arange(len(texts) + 1)
-    pieces, _, firsts = cut(texts, cuts, cuts.every(texts, job_bytes // _PIECES_PER_JOB) if cuts else [])
+    distance = job_bytes // _PIECES_PER_JOB if cuts else 0
+    pieces, starts, firsts = cut(texts, cuts, cuts.every(texts, distance) if cuts else [])
+    for piece in np.flatnonzero(pieces.lengths > uncut_bytes + distance)[:1].tolist():
+        raise RowError(int(texts.rows_at(starts[piece])), _too_long(len(pieces[piece]), uncut_bytes))
 
     def run(job: tuple[int, int]) -> Result:
         try:
@@ -85,7 +100,15 @@ def _in_jobs(
 
     edges = np.searchsorted(pieces.offsets, np.arange(0, len(pieces.values), job_bytes)).tolist()
     results = spread(run, pairwise(sorted({*edges, len(pieces)})))
-    return _releasing(results) if len(texts.values) > _HUGE_BYTES else results, firsts
+    return _releasing(results) if len(texts.values) > huge_bytes() else results, firsts
+
+
+def _too_long(size: int, limit: int) -> InputError:
+    return InputError(
+        f"This document has a stretch of about {size:,} bytes that this tokenizer can only encode whole, and the limit "
+        f"is {limit:,}. Split or remove the document, or set {_UNCUT_VARIABLE} to its size or more, "
+        "which can take 200 times as much memory."
+    )
 
 
 def _releasing(results: Iterable[Result]) -> Iterator[Result]:

@@ -164,7 +164,10 @@ class FastPath:
         rows, routed_rows = (np.array(sorted(chosen), np.int64) for chosen in (stand_ins, routed))
         ids = self._giga.encode(pieces.replaced(rows, Ragged.of_texts([stand_ins[row] for row in rows.tolist()])))
         if routed:
-            ids = ids.replaced(routed_rows, reference(pieces.take(routed_rows)))
+            try:
+                ids = ids.replaced(routed_rows, reference(pieces.take(routed_rows)))
+            except RowError as failure:
+                raise RowError(int(texts.rows_at(starts[routed_rows[failure.row]])), failure.error) from None
         return _Pieces(pieces, ids, starts, firsts, routed_rows)
 
 

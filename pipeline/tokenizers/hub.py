@@ -4,13 +4,15 @@ import contextlib
 import difflib
 import re
 from collections.abc import Iterable
+from http import HTTPStatus
 from pathlib import Path
 
-from databundle.errors import InputError, UnavailableError, UsageError
+from databundle.errors import DataBundleError, InputError, UnavailableError, UsageError
+from databundle.settings import cache_folder
 from databundle.terminal import log
+from databundle.tokenizers.configuration import ADDED_TOKENS, CONFIG, SPECIAL_TOKENS_MAP, lists_every_token
 
 TOKENIZER_FILE = "tokenizer.json"
-CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 
 _NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*(?:@[\w./-]+)?")
 _WELL_KNOWN = [
@@ -24,6 +26,15 @@ _WELL_KNOWN = [
 ]
 # Names from before the Hub had organisations. It redirects them, but mirrors and the cache do not.
 _SHORT_NAMES = {name.partition("/")[2]: name for name in _WELL_KNOWN if name.startswith(("Facebook", "google"))}
+_ACCESS = (
+    "Accept its terms on the Hub and log in (hf auth login) with a token that may read gated models, "
+    "or give the path of a tokenizer.json."
+)
+_NICKNAMES = dict.fromkeys(("neox", "gpt-neox", "neox-20b", "pythia"), "20B")
+
+
+class _RefusedError(UnavailableError):
+    """The Hub answered, with a 403."""
 
 
 def is_hub_name(name: str) -> bool:
@@ -53,7 +64,7 @@ class Repository:
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.revision))
         except errors.GatedRepoError:
-            raise InputError(f"{self.name} is gated. Accept its terms on the Hub, then run: hf auth login") from None
+            raise InputError(f"{self.name} is gated. {_ACCESS}") from None
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise UsageError(
                 f"Unknown tokenizer {self.name!r}: it is no file or folder, and not on the Hub (if it is private, "
@@ -64,6 +75,14 @@ class Repository:
         except Exception as error:  # The client lets the errors of its HTTP library through.
             if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
                 return None
+            response = getattr(error.__cause__ or error, "response", None)
+            if (
+                getattr(response, "status_code", None) == HTTPStatus.FORBIDDEN
+            ):  # The client calls this a lost connection.
+                raise _RefusedError(
+                    f"The tokenizer {self.name!r} is no file or folder, and the Hub refuses access to it (403)."
+                    f"{suggestion(self.name)} If the name is right, the model is gated or private. {_ACCESS}"
+                ) from None
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise UnavailableError(
                 f"The tokenizer {self.name!r} is no file or folder, is not cached, and could not be fetched from the "
@@ -75,19 +94,38 @@ class Repository:
         """The path of its tokenizer.json, with its configuration beside it; None if it has no such file."""
         cached = self._cached(TOKENIZER_FILE)
         path = cached or (None if self._cached(TOKENIZER_FILE, ".no_exist") else self._download(TOKENIZER_FILE))
-        config, older_config = CONFIG_FILES
-        if not path or not configuration or self._cached(config) or self._cached(config, ".no_exist"):
+        if not path or not configuration:
             return path
         self.revision = path.parent.name  # Files of one commit share a folder.
-        with contextlib.suppress(UnavailableError):  # Few repositories still have it, and it repeats the other.
-            self._download(older_config)
         try:
-            self._download(config)
-        except UnavailableError:
+            if not self._is_known(CONFIG):
+                with contextlib.suppress(UnavailableError):  # Few repositories still have it, and it repeats the other.
+                    self._download(SPECIAL_TOKENS_MAP)
+                self._download(CONFIG)
+            if not self._is_known(ADDED_TOKENS) and not lists_every_token(path.parent):
+                self._ask_once_for(ADDED_TOKENS)
+        except DataBundleError:
             if not cached:
                 raise
-            log.warning("The configuration of %s, which names its EOS, is neither cached nor in reach.", self.name)
+            log.warning("Files of %s that may name its EOS or add tokens are neither cached nor in reach.", self.name)
         return path
+
+    def _ask_once_for(self, file: str) -> None:
+        """Some mirrors answer 403 for a file that the model does not have, which the Hub's cache does not record."""
+        with contextlib.suppress(OSError, DataBundleError):  # Without a cache it is only asked again.
+            if self._asked(file).exists():
+                return
+        with contextlib.suppress(_RefusedError):
+            self._download(file)
+        if not self._is_known(file):
+            with contextlib.suppress(OSError, DataBundleError):
+                self._asked(file).touch()
+
+    def _asked(self, file: str) -> Path:
+        return cache_folder() / f"absent-{self.revision}-{file}"
+
+    def _is_known(self, file: str) -> bool:
+        return bool(self._cached(file) or self._cached(file, ".no_exist"))
 
 
 def suggestion(name: str, others: Iterable[str] = ()) -> str:
@@ -98,5 +136,6 @@ def suggestion(name: str, others: Iterable[str] = ()) -> str:
     cached = [file.parents[2].name.removeprefix("models--").replace("--", "/") for file in files]
     names = [known for known in (*cached, *_WELL_KNOWN, "20B", "gpt2", "byte", *others) if known != name]
     spellings = {spelling.lower(): known for known in names for spelling in (known, known.rpartition("/")[2])}
+    spellings = _NICKNAMES | spellings
     near = dict.fromkeys(spellings[match] for match in difflib.get_close_matches(name.lower(), spellings))
     return f" Did you mean {' or '.join(near)}?" if near else ""

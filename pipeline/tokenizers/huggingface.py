@@ -22,6 +22,12 @@ _LETTER_BYTES = {letter: byte for byte, letter in BYTE_LETTERS.items()}
 _LIST_IDS = 32  # Up to this many ids a text, lists are cheaper than arrays.
 
 
+def _turn_pool_off() -> None:
+    """0.23 reads this at every call. If a parent process used the pool, a call to it would wait for ever."""
+    if os.environ.get("TOKENIZERS_PARALLELISM") != "false":
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+
 class HuggingFaceModel(Model):
     engine = library = "tokenizers"
 
@@ -34,8 +40,8 @@ class HuggingFaceModel(Model):
             tokenizers.set_max_threads(1)
             self.job_bytes = 1 << 20
         else:
-            os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-        self._process = os.getpid()
+            _turn_pool_off()
+            self.uncut_bytes = 3_000_000
         self.source = source
         definition = json.loads(source)
         self.cuts = definition_cuts(definition)
@@ -105,8 +111,7 @@ class HuggingFaceModel(Model):
             return self._matching.encode_batch(
                 texts, add_special_tokens=False, encode_special_tokens=not match_specials
             )
-        if os.getpid() != self._process:  # The pool's threads stayed in the parent, and a call would wait for ever.
-            os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        _turn_pool_off()
         return (self._matching if match_specials else self._literal).encode_batch_fast(texts, add_special_tokens=False)
 
     def token(self, token_id: int) -> str | None:

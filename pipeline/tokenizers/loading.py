@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 
 from databundle.errors import DataBundleError, InputError, UsageError
 from databundle.tokenizers import conversion, hub
+from databundle.tokenizers.configuration import listed_tokens, read_config
 from databundle.tokenizers.conversion import read_text
+from databundle.tokenizers.cutting import Component
+from databundle.tokenizers.huggingface import HuggingFaceModel
 from databundle.tokenizers.model import END_OF_TEXT, PADDING, Model
 from databundle.tokenizers.other_libraries import SentencePieceModel
 from databundle.tokenizers.tokenizer import ROLES, STORED_FORMAT, Tokenizer, build_model, check_choice
 
 # Pinned, so that these names give the same ids for ever. Pythia has GPT-NeoX-20B's tokenizer.
 _PINNED = {
-    "20b": "EleutherAI/pythia-70m@a39f36b100fe8a5377810d56c3f4789b9c53ac42",
+    "20B": "EleutherAI/pythia-70m@a39f36b100fe8a5377810d56c3f4789b9c53ac42",
     "gpt2": "openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e",
 }
+_BUILT_IN = {name.lower(): name for name in (*_PINNED, "byte")}
 _TIKTOKEN_NAME = re.compile(r"tiktoken:(.*)|([a-z]+\d+k_(?:base|edit|harmony))")
 _FORMATS = ("json", "sentencepiece", "wordpiece", "tiktoken")
 _SUFFIXES = {".model": "sentencepiece", ".spm": "sentencepiece", ".txt": "wordpiece", ".tiktoken": "tiktoken"}
@@ -41,6 +45,7 @@ class _Found(NamedTuple):
     kind: str
     source: str
     config: Mapping[str, Any] = {}  # Keys such as "eos_token", for a token, an id, or None for "it has none".
+    listed: Sequence[Component] = ()  # The tokens that the files beside it list.
 
 
 class _Options(dict[str, Any]):
@@ -82,7 +87,7 @@ def load_tokenizer(
     if isinstance(name_or_path, Tokenizer):
         name, found = name_or_path.name, _stored(name_or_path)
     elif isinstance(name_or_path, str | os.PathLike):
-        name = os.fspath(name_or_path)
+        name = canonical_name(os.fspath(name_or_path))
         found = _find(name, options)
     else:
         raise UsageError(f"A tokenizer is given by its name or path, not as {type(name_or_path).__name__}.")
@@ -90,17 +95,35 @@ def load_tokenizer(
         raise UsageError(f"{' and '.join(options)} cannot be used with the tokenizer {name}.")
     with _reading(name):
         model = build_model(found.kind, found.source)
+        if missing := [token for token in found.listed if _lacks(model, token["content"])]:
+            found, model = _extended(found, model, missing)
         if new := [token for token in dict.fromkeys(added_tokens) if token not in model.specials]:
-            free = itertools.count(model.size)
-            new_ids = {token: next(free) if (known := model.token_to_id(token)) is None else known for token in new}
-            found = found._replace(source=conversion.with_added_tokens(found.kind, found.source, new_ids))
-            model = build_model(found.kind, found.source)
+            found, model = _extended(found, model, [{"content": token} for token in new])
         special_ids = _special_ids(model, found.config)
     tokenizer = Tokenizer(name, found.kind, found.source, special_ids)
     chosen = {
         role: id_of(tokenizer, token) for role, token in (("eod", eod_token), ("pad", pad_token)) if token is not None
     }
     return Tokenizer(name, found.kind, found.source, special_ids | chosen)
+
+
+def canonical_name(name: str) -> str:
+    """The one spelling of a built-in name, which may be given in any case."""
+    return _BUILT_IN.get(name.lower(), name)
+
+
+def _lacks(model: Model, token: str) -> bool:
+    return token not in model.added if isinstance(model, HuggingFaceModel) else model.token_to_id(token) is None
+
+
+def _extended(found: _Found, model: Model, tokens: Sequence[Component]) -> tuple[_Found, Model]:
+    """With more added tokens, which are special unless they say otherwise. One in the vocabulary keeps its id."""
+    free, numbered = itertools.count(model.size), []
+    for token in tokens:
+        known = model.token_to_id(token["content"])
+        numbered.append({**conversion.added_token(token["content"], next(free) if known is None else known), **token})
+    source = conversion.with_added_tokens(found.kind, found.source, numbered)
+    return found._replace(source=source), build_model(found.kind, source)
 
 
 def id_of(tokenizer: Tokenizer, token: str | int) -> int:
@@ -130,20 +153,20 @@ def _reading(name: str) -> Iterator[None]:
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"Cannot load the tokenizer {name} ({type(error).__name__}: {error}). Give a tokenizer.json, vocab.json "
-            "with merges.txt, vocab.txt, a SentencePiece .model, or Megatron's tiktoken JSON."
+            "with merges.txt, vocab.txt, a SentencePiece or Llama 3 .model, tekken.json, or Megatron's tiktoken JSON."
         ) from None
 
 
 def _find(name: str, options: _Options) -> _Found:
     path = Path(name).expanduser()
-    if name.lower() == "byte":
+    if name == "byte":
         size = _size(options.pop("vocab_size", 258), least=258)
         return _Found("byte", str(size), {"eos_token": 256, "pad_token": 257})
     if name == "ids" or name.startswith("ids:"):
         size = _size(name[4:] or options.take("vocab_size"), least=1)
         return _Found("ids", str(size), {"eos_token": size - 1})
     with _reading(name):
-        if name.lower() in _PINNED and (file := hub.Repository(_PINNED[name.lower()]).fetch(configuration=False)):
+        if name in _PINNED and (file := hub.Repository(_PINNED[name]).fetch(configuration=False)):
             return _Found("tokenizers", read_text(file), dict.fromkeys(("eos_token", "unk_token"), END_OF_TEXT))
         if name and path.is_dir():
             return _from_folder(path, options)
@@ -169,48 +192,54 @@ def _size(size: object, least: int) -> int:
 def _from_folder(folder: Path, options: _Options) -> _Found:
     if (folder / hub.TOKENIZER_FILE).exists():
         return _from_file(folder / hub.TOKENIZER_FILE, options)
-    if (folder / "config.json").exists() or "tokenizer_class" in _config(folder):
+    if (folder / "config.json").exists() or "tokenizer_class" in read_config(folder):
         return _Found("tokenizers", *conversion.through_transformers(str(folder)))
     files = [file for pattern in _LOOSE_FILES for file in sorted(folder.glob(pattern))]
+    files = files or list(folder.glob("tekken.json"))
     if len(files) != 1:
         holds = " and ".join(file.name for file in files) or f"none of {', '.join(_LOOSE_FILES)}"
         raise InputError(f"The folder has no {hub.TOKENIZER_FILE}, and holds {holds}. Name the file to use.")
-    config = _config(folder)
+    config = read_config(folder)
     if files[0].name == "vocab.txt":
         options.setdefault("lowercase", config.get("do_lower_case"))
-    return _from_file(files[0], options)._replace(config=config)
-
-
-def _config(folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = {}
-    for name in reversed(hub.CONFIG_FILES):
-        if (folder / name).exists():
-            try:
-                config |= json.loads(read_text(folder / name))
-            except ValueError as error:
-                raise InputError(f"Its {name} is not valid JSON: {error}") from None
-    return config
+    found = _from_file(files[0], options)
+    return found._replace(config={**found.config, **config}, listed=listed_tokens(folder))
 
 
 def _from_file(path: Path, options: _Options) -> _Found:
-    file_format = options.take("file_format") or _SUFFIXES.get(path.suffix.lower(), "json")
+    chosen = options.take("file_format")
+    file_format = chosen or _SUFFIXES.get(path.suffix.lower(), "json")
     check_choice("file_format", file_format, _FORMATS)
     if file_format == "sentencepiece":
-        return _Found("sentencepiece", conversion.from_sentencepiece(path.read_bytes(), options.take("special_tokens")))
+        if not conversion.holds_ranks(model := path.read_bytes()):
+            return _Found("sentencepiece", conversion.from_sentencepiece(model, options.take("special_tokens")))
+        if chosen:
+            raise InputError(
+                "It is a tiktoken file, like Llama 3's, and no SentencePiece model. "
+                f"Give it with no type or format, as in: --tokenizer {path}"
+            )
+        file_format = "tiktoken"
     text = read_text(path)
     if file_format == "wordpiece":
         return _Found("tokenizers", conversion.from_wordpiece(text, options.take("lowercase")))
     if file_format == "tiktoken":
-        return _Found("tiktoken", conversion.from_tiktoken_ranks(text, options.take("pattern")))
+        return _Found("tiktoken", *conversion.from_tiktoken_ranks(text, options.take("pattern")))
     # Parsing is a good part of start-up, and the model does it anyway.
     content = None if path.name == hub.TOKENIZER_FILE and STORED_FORMAT not in text[:100] else json.loads(text)
     if content is None:
-        return _Found("tokenizers", text, _config(path.parent))
+        return _Found("tokenizers", text, read_config(path.parent), listed_tokens(path.parent))
     if isinstance(content, list):
         settings = map(options.take, ("pattern", "vocab_size", "special_tokens", "special_count"))
         return _Found("tiktoken", conversion.from_megatron_tiktoken(content, *settings))
     if content.get("format") == STORED_FORMAT:
         return _stored(Tokenizer.from_json(text))
+    if isinstance(content.get("config"), dict) and isinstance(content.get("vocab"), list):
+        if options:
+            raise UsageError(
+                f"{path} is Mistral's tekken.json, which holds its own settings. "
+                f"Give it with no type or options, as in: --tokenizer {path}"
+            )
+        return _Found("tiktoken", conversion.from_tekken(content))
     if isinstance(content.get("model"), dict):
         return _Found("tokenizers", text)
     if not content or not all(isinstance(token_id, int) for token_id in content.values()):

@@ -30,6 +30,7 @@ class Model(ABC):
     template: Template = ((), ())
     cuts: Cuts | None = None
     job_bytes: int = 1 << 18  # How much text one call to `encode` should get.
+    uncut_bytes: int = 12_000_000  # The longest text that it encodes whole in about 600 MB.
 
     @abstractmethod
     def encode(self, texts: Ragged, match_specials: bool) -> Ragged:
@@ -75,7 +76,7 @@ class ByteModel(Model):
     """Each UTF-8 byte is its own id. No text spells the two special tokens, so any text survives a round trip."""
 
     engine = "the byte tokenizer"
-    job_bytes = 1 << 40
+    job_bytes = uncut_bytes = 1 << 40
 
     def __init__(self, size: str) -> None:
         self.size = int(size)

@@ -62,8 +62,10 @@ def stage_of(pipe):
 
 @pytest.fixture
 def sent_to_ftfy(monkeypatch):
-    sent, fix_text = [], ftfy.fix_text
-    monkeypatch.setattr(ftfy, "fix_text", lambda text, config: sent.append(text) or fix_text(text, config))
+    from databundle.pipes import ftfy_bounded
+
+    sent, fix_text = [], ftfy_bounded.fix_text
+    monkeypatch.setattr(ftfy_bounded, "fix_text", lambda text, *rest: sent.append(text) or fix_text(text, *rest))
     return sent
 
 

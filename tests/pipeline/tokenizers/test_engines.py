@@ -166,10 +166,16 @@ def test_huge_document_is_encoded_in_small_jobs(name, monkeypatch):
     monkeypatch.setattr(model, "encode", lambda texts, **kw: sizes.append(len(texts.values)) or plain(texts, **kw))
     monkeypatch.setattr(model, "job_bytes", 2048)
     monkeypatch.setattr(encoding, "_FAST_JOB_BYTES", 8192)
+    monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "8192")
+    fast, fast_sizes = giga.Gigatoken.encode, []
+    monkeypatch.setattr(
+        giga.Gigatoken, "encode", lambda g, texts: fast_sizes.append(len(texts.values)) or fast(g, texts)
+    )
     texts = ["", "before", " ".join(SAMPLE) * 100, "", "after"]
     for engine in ("auto", "reference"):
         assert rows(encode(name, texts, engine=engine)) == expected(name, texts)
     assert max(sizes) < 4096
+    assert name == "bert-base-uncased" or max(fast_sizes) < 16384
 
 
 def test_one_routed_code_point_costs_only_its_passage(monkeypatch):
