@@ -3,9 +3,15 @@
 import importlib
 from types import ModuleType
 
+from databundle.flags import respelled
+
 
 class DataBundleError(Exception):
-    """A failure whose message names the place and the remedy."""
+    """A failure whose message names the place and the remedy. It is written with flags, and `args` keeps them."""
+
+    def __str__(self) -> str:
+        message = Exception.__str__(self)  # A KeyError's own would put it in quotes.
+        return respelled(message) if type(self).__module__.startswith("databundle.") else message
 
 
 class InputError(DataBundleError, ValueError):

@@ -9,8 +9,6 @@ from databundle.errors import InputError, UsageError
 class MissingError(UsageError, KeyError):
     """No such field, split or vocabulary."""
 
-    __str__ = UsageError.__str__  # KeyError would put the whole message in quotes.
-
 
 class NoRowError(UsageError, IndexError):
     """No such row."""

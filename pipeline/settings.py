@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from databundle.errors import UnavailableError
 from databundle.quantities import parse_count
 
 BATCHES_PER_PARTITION = 32
@@ -17,8 +18,18 @@ def cache_folder() -> Path:
     import platformdirs
 
     folder = Path(os.environ.get("DATABUNDLE_CACHE") or platformdirs.user_cache_dir("databundle")).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unusable_cache(folder, error) from error
     return folder
+
+
+def unusable_cache(folder: Path, error: OSError) -> UnavailableError:
+    reason = "It is a file" if isinstance(error, FileExistsError) else error.strerror
+    return UnavailableError(
+        f"Cannot use {folder} as the cache folder: {reason}. Set DATABUNDLE_CACHE to a folder that you can write in."
+    )
 
 
 def batch_bytes() -> int:

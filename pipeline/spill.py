@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from databundle.batch import Batch, read_rows, write_rows
 from databundle.errors import UnavailableError
-from databundle.settings import batch_bytes, cache_folder
+from databundle.settings import batch_bytes, cache_folder, unusable_cache
 
 
 @contextlib.contextmanager
@@ -30,7 +30,12 @@ def explained_scratch() -> Iterator[None]:
 @contextlib.contextmanager
 def scratch_file() -> Iterator[IO[bytes]]:
     """A file in the cache folder with no name, which the system frees with its last reference, even after a kill."""
-    with explained_scratch(), tempfile.TemporaryFile(dir=cache_folder()) as file:
+    folder = cache_folder()
+    try:
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    except OSError as error:
+        raise unusable_cache(folder, error) from error
+    with explained_scratch(), file:
         yield file
 
 

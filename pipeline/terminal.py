@@ -5,11 +5,30 @@ import re
 import sys
 from typing import Any
 
+from databundle.flags import respelled
+
 log = logging.getLogger("databundle")
 
 # C0 and C1 controls can drive a terminal; the bidirectional overrides can reorder a line.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOG_FILE_INTERVAL = 30
+
+
+def _respell(record: logging.LogRecord) -> bool:
+    record.msg = respelled(str(record.msg))  # The arguments are the user's text.
+    return True
+
+
+log.addFilter(_respell)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 document" and "2,000 documents"."""
+    return f"{number:,} {noun_for(number, noun)}"
+
+
+def noun_for(number: int, noun: str) -> str:
+    return noun + "s" * (number != 1)
 
 
 def printable(text: str) -> str:

@@ -12,11 +12,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import pyarrow as pa
-
+import databundle
 from databundle.addresses import redact
 from databundle.errors import DataBundleError, UsageError
-from databundle.memory import keep_freed
+from databundle.flags import spelling
 from databundle.terminal import log, printable
 
 # Each module has `add_arguments(parser)`, `run(args)`, and a docstring for its --help.
@@ -64,6 +63,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+@spelling(command=True)
 def main(argv: Sequence[str]) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_SafeFormatter())
@@ -97,6 +97,10 @@ class _NoPandas:
 
 def tune_process() -> None:
     """Settings that a library must not impose on its host, but a command may choose for itself."""
+    import pyarrow as pa
+
+    from databundle.memory import keep_freed
+
     # Arrow's first conversion imports pandas, only to learn that our arrays are none of its: a third of a short run.
     # Told once that there is no pandas, it remembers; the functions that really need pandas still import it.
     sys.meta_path.insert(0, _NoPandas())
@@ -107,8 +111,20 @@ def tune_process() -> None:
     keep_freed()
 
 
+def _leave_at_once(*_: object) -> NoReturn:
+    os.write(2, b"error: Interrupted.\n")
+    os._exit(130)
+
+
 def start(*first_words: str) -> NoReturn:
+    # Nothing needs tidying yet, and an extension module would turn a KeyboardInterrupt into an ImportError.
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    if on_interrupt is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _leave_at_once)
     tune_process()
+    for name in databundle.__all__:
+        getattr(databundle, name)
+    signal.signal(signal.SIGINT, on_interrupt)
     status = main([*first_words, *sys.argv[1:]])
     gc.freeze()  # Spares the collection at exit.
     sys.exit(status)

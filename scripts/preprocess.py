@@ -8,6 +8,11 @@ examples:
 
 from __future__ import annotations
 
+if __name__ == "__main__":  # Ahead of the imports, during which Ctrl-C would print a traceback.
+    from databundle.scripts.main import start
+
+    start("preprocess")
+
 import argparse
 from typing import TYPE_CHECKING
 
@@ -151,9 +156,3 @@ def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pi
     if args.shard_size is not None:
         pipes.append(Shard(args.shard_size))
     return pipes
-
-
-if __name__ == "__main__":
-    from databundle.scripts.main import start
-
-    start("preprocess")

@@ -7,10 +7,6 @@ def count(value: int | None) -> str:
     return MISSING if value is None else f"{value:,}"
 
 
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'s' * (value != 1)}"
-
-
 def ratio(value: float | None) -> str:
     return MISSING if value is None else f"{value:.2f}"
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from databundle.analysis.figures import counted, share
+from databundle.analysis.figures import share
 from databundle.analysis.survey import OTHER_SOURCES, Survey
 from databundle.batch import Source
 from databundle.ids import TRUNCATED
+from databundle.terminal import counted
 from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
 
 _ENOUGH_TOKENS = 1000  # In fewer, a rate says little.

@@ -18,7 +18,7 @@ from databundle.errors import InputError, UsageError
 from databundle.shards import checks, storage
 from databundle.shards.stored import Prefix, StoredRun
 from databundle.shards.summary import BAD_RECORDS
-from databundle.terminal import progress_bar
+from databundle.terminal import counted, noun_for, progress_bar
 from databundle.tokenizers import Tokenizer, TokenVocabulary
 
 _SOURCES_IN_VIEW, _SOURCES_LISTED, _SOURCES_CHARTED = 20, 5000, 12
@@ -69,13 +69,13 @@ def _subtitle(surveys: Sequence[Survey]) -> str:
     for survey in surveys:
         vocabulary, record = survey.vocabulary, survey.pairs[0].record
         if isinstance(vocabulary, TokenVocabulary):
-            facts.append(f"tokenizer {vocabulary.tokenizer.name}, {figures.counted(len(vocabulary), 'id')}")
+            facts.append(f"tokenizer {vocabulary.tokenizer.name}, {counted(len(vocabulary), 'id')}")
         else:
-            facts.append("unknown tokenizer" if vocabulary is None else figures.counted(len(vocabulary), "word"))
+            facts.append("unknown tokenizer" if vocabulary is None else counted(len(vocabulary), "word"))
         facts.append(survey.pairs[0].dataset.dtype.name)
         if record and (length := record["promises"]["packed_length"]):
             facts.append(f"packed in rows of {length:,}")
-    shards = figures.counted(len(surveys[0].run.pairs), "shard")
+    shards = counted(len(surveys[0].run.pairs), "shard")
     return " · ".join(["databundle report", *dict.fromkeys(facts), shards])
 
 
@@ -105,9 +105,9 @@ def _section(title: str, *content: Content, note: str = "") -> Html:
 
 def _headlines(survey: Survey) -> Iterator[tuple[str, str]]:
     total = survey.total
-    yield "tokens", figures.short(total["tokens"])
+    yield noun_for(total["tokens"], "token"), figures.short(total["tokens"])
     yield (
-        "documents",
+        noun_for(total["documents"], "document"),
         figures.count(total["documents"]) if total["documents"] < 1e6 else figures.short(total["documents"]),
     )
     if total["text_bytes"]:
@@ -124,8 +124,8 @@ def _lengths(survey: Survey) -> Html | None:
     if not survey.lengths:  # One shard of a packed run may lie within one document.
         return None
     chart = picture(charts.length_histogram(survey.lengths, survey.length_at(0.5)), "Histogram of document lengths")
-    shortest, low, high, longest = (f"{survey.length_at(share):,}" for share in (0, 0.05, 0.95, 1))
-    note = f"From {shortest} to {longest} tokens; nine in ten have {low} to {high}."
+    shortest, low, high, longest = (survey.length_at(share) for share in (0, 0.05, 0.95, 1))
+    note = f"From {shortest:,} to {counted(longest, 'token')}; nine in ten have {low:,} to {high:,}."
     return _section("Document lengths", chart, note=note)
 
 
@@ -217,7 +217,7 @@ def _commonest(survey: Survey) -> Html:
     ]
     starts = range(0, len(rows), _TOKENS_IN_A_COLUMN)
     tables = (table(["token", "id", "share of tokens"], rows[at : at + _TOKENS_IN_A_COLUMN]) for at in starts)
-    note = f"{figures.counted(int(np.count_nonzero(frequencies)), 'different id')} in all"
+    note = f"{counted(int(np.count_nonzero(frequencies)), 'different id')} in all"
     note += "." if survey.unused is None else f"; {figures.share(survey.unused)} of the vocabulary is unused."
     return _section("Commonest tokens", tag("div.ranking", tables), note=note)
 

@@ -102,10 +102,11 @@ def _read(
 ) -> None:
     lots = {number: np.random.default_rng([*seed, number]) for number in np.flatnonzero(weights).tolist()}
     with contextlib.closing(stream.run(dict.fromkeys(lots, 0), workers)) as results:
-        for number, batch, _, stored_bytes in results:
+        for done in results:
+            number, batch = done.partition, done.batch
             if batch is None:
                 continue
-            bar.update(stored_bytes)
+            bar.update(done.stored_bytes)
             sample.skipped += len(batch.bad)
             if batch.bad and sample.skipped > stream.origin.max_errors:
                 raise too_many_errors(stream.origin.max_errors, batch.bad[-1]._replace(line=0))

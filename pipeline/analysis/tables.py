@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from databundle.analysis import figures
-from databundle.terminal import printable
+from databundle.terminal import counted, printable
 
 Row = dict[str, Any]
 Columns = dict[str, tuple[str, Callable[[Any], str]]]
@@ -58,7 +58,7 @@ def _notes(rows: Sequence[Row], escape: Callable[[str], str]) -> list[str]:
         "Shards: the .bin and .idx of a plain run, which adds special tokens and EOD.",
     ]
     sizes = {row["sample_size"] for row in rows if row["estimate"]}
-    return notes + [f"~ marks an estimate, from a sample of {figures.counted(size, 'document')}." for size in sizes]
+    return notes + [f"~ marks an estimate, from a sample of {counted(size, 'document')}." for size in sizes]
 
 
 def _cells(row: Row, columns: Columns) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _aligned(rows: Sequence[Row], columns: Columns, heading: Callable[[Row], str
 
 def _heading(row: Row) -> str:
     nouns = {"n_documents": "document", "n_bytes": "byte", "n_chars": "character"}
-    sizes = ("~" * row["estimate"] + figures.counted(row[name], noun) for name, noun in nouns.items())
+    sizes = ("~" * row["estimate"] + counted(row[name], noun) for name, noun in nouns.items())
     return f"{one_line(row['corpus'])}{' (estimate)' * row['estimate']}: {', '.join(sizes)}"
 
 

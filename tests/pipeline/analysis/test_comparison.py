@@ -315,7 +315,7 @@ def test_bad_records_stop_the_run_or_are_counted(tmp_path, uncached, caplog, sam
         (DataSet({"text": [1]}), {}, InputError, "must hold text"),
         (DataSet({"body": ["a"]}), {}, UsageError, "'body'"),
         ("corpus.jsonl", {}, UsageError, r"load\(path\)"),
-        (DataSet({"text": ["a"]}), {"sample_size": 0}, UsageError, "--sample-size"),
+        (DataSet({"text": ["a"]}), {"sample_size": 0}, UsageError, "^sample_size"),
     ],
 )
 def test_what_cannot_be_measured_is_refused(uncached, corpus, options, error, message):
