@@ -38,10 +38,11 @@ from databundle.rows import (
 )
 from databundle.selection import divided, dropped, noted
 from databundle.settings import batch_bytes
+from databundle.snapshots import snapshot
 from databundle.spill import spill
 from databundle.stage import Stage
 from databundle.stream import Stream
-from databundle.terminal import progress_bar
+from databundle.terminal import counted, progress_bar
 
 _PIECES_PER_WORKER = 16
 _ROW_COUNT = HIDDEN + "rows"  # Nulls that give results a length, even if they have no fields.
@@ -76,7 +77,7 @@ class Call:
         func = (lambda argument: self._named(self.func(argument))) if self.many else self.func
         try:
             for argument in arguments:
-                results.append(func(argument))
+                results.append(snapshot(func(argument)))
         except Exception as error:
             raise RowError(len(results), error) from None
         if self.many:
@@ -94,9 +95,11 @@ class Call:
             named = self._named(result) if self.many else dict.fromkeys(self.writes or (), result)
             results = {name: as_list(cells, "The result of a batched function") for name, cells in named.items()}
             if wrong := [len(cells) for cells in results.values() if len(cells) != len(batch)]:
-                raise MismatchError(f"The function returned {wrong[0]} results, and must return one for each row.")
+                raise MismatchError(
+                    f"The function returned {counted(wrong[0], 'result')}, and must return one for each row."
+                )
         except Exception as error:
-            error.add_note(f"The function was given a batch of {len(batch)} rows, which starts at the row named here.")
+            error.add_note(f"The function was given {counted(len(batch), 'row')} at once, from the row named here.")
             raise RowError(0, error) from None
         return results
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from databundle.cells import to_cells
 from databundle.refusals import WrongTypeError
 from databundle.rows import Rows, Table
+from databundle.snapshots import snapshot
 
 _SHOWN_CELLS = 100
 
@@ -24,6 +25,8 @@ def as_list(cells: Any, what: str) -> list[Any]:
         return [cell for chunk in getattr(cells, "chunks", [cells]) for cell in to_cells(chunk)]
     if isinstance(cells, str | bytes | Mapping) or not isinstance(cells, Iterable):
         raise WrongTypeError(f"{what} must be a list with a cell for each row, not {type(cells).__name__}.")
+    if isinstance(cells, Iterator):  # It may yield one buffer again and again.
+        return list(map(snapshot, cells))
     return cells if type(cells) is list else list(cells)
 
 

@@ -18,7 +18,7 @@ from databundle.refusals import check_type, checked_name
 from databundle.rows import ROWS_AT_ONCE, Rows, column_of, cut, holding, records
 from databundle.spill import spill
 from databundle.stream import Stream
-from databundle.terminal import log
+from databundle.terminal import counted, log
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -146,7 +146,7 @@ def to_csv(batches: Iterable[Batch], names: Sequence[str], path: str | os.PathLi
             raise
     if escapes:
         log.warning(
-            "%s: %d cells look like formulas and got a leading '. To keep them, pass escape_formulas=False.",
+            "%s: %s got a leading ', so as not to run as a formula. To prevent that, pass escape_formulas=False.",
             path,
-            escapes,
+            counted(escapes, "cell"),
         )

@@ -31,7 +31,7 @@ from databundle.refusals import (
 )
 from databundle.rows import Table, flowing, holding, records, to_batches, voided
 from databundle.stream import Stream
-from databundle.terminal import log
+from databundle.terminal import counted, log
 
 if TYPE_CHECKING:
     from databundle.collator import Collator
@@ -195,7 +195,9 @@ class DataSet:
             spans = zip(rows.batches, pairwise(rows.starts), strict=True)
             batches = [batch.with_field(field_name, to_column(cells[a:b], shelf)) for batch, (a, b) in spans]
         else:
-            raise MismatchError(f"The field {field_name!r} has {len(cells)} cells, but there are {len(rows)} rows.")
+            raise MismatchError(
+                f"The field {field_name!r} has {counted(len(cells), 'cell')}, for {counted(len(rows), 'row')}."
+            )
         names = dict.fromkeys([*rows.fields, field_name])
         self._table.stream = selection.noted(holding(voided(rows.stream, [field_name]), batches, names, shelf))
 
@@ -392,7 +394,7 @@ class DataSet:
 
 
 class _OtherFieldsError(MismatchError, KeyError):
-    __str__ = MismatchError.__str__
+    """A row was assigned with other fields than the dataset has."""
 
 
 def _pad_id(vocab: Any) -> int | None:

@@ -19,7 +19,9 @@ from databundle.ids import Marks
 from databundle.partition import HeldChunk, HeldPartition, Origin, hold
 from databundle.refusals import MismatchError, NoRowError, checked_name, no_field
 from databundle.settings import batch_bytes
+from databundle.snapshots import snapshot
 from databundle.stream import Stream
+from databundle.terminal import counted
 
 ROWS_AT_ONCE = 1000  # How many become Python objects together: more only makes work for the garbage collector.
 _ROWS_PER_BLOCK = 8192  # One odd cell boxes its block, not its whole column.
@@ -114,22 +116,22 @@ class Rows:
     def position(self, index: SupportsIndex) -> int:
         row, length = operator.index(index), len(self)
         if not -length <= row < length:
-            raise NoRowError(f"There is no row {row} among {length:,} rows.")
+            raise NoRowError(f"There is no row {row} among {counted(length, 'row')}.")
         return row % length
 
     def read(self, index: SupportsIndex, names: Iterable[str]) -> dict[str, Any]:
         row = self.position(index)
         if row >= self.starts[-1]:
-            return {name: self.added[row - self.starts[-1]][name] for name in names}
+            return {name: snapshot(self.added[row - self.starts[-1]][name]) for name in names}
         number = bisect_right(self.starts, row) - 1
         if (readers := self._readers.get(number)) is None:
             readers = {name: cell_reader(column_of(self.batches[number], name)) for name in self.fields}
             self._readers[number] = readers
         edited, place = self.edits.get(row, {}), row - self.starts[number]
-        return {name: edited[name] if name in edited else readers[name](place) for name in names}
+        return {name: snapshot(edited[name]) if name in edited else readers[name](place) for name in names}
 
     def write(self, index: SupportsIndex, cells: Mapping[str, Any]) -> None:
-        row = self.position(index)
+        row, cells = self.position(index), {name: snapshot(cell) for name, cell in cells.items()}
         if row >= self.starts[-1]:
             self.added[row - self.starts[-1]].update(cells)
         else:
@@ -143,8 +145,11 @@ class Rows:
             for start in range(0, len(column), ROWS_AT_ONCE)
         )
         if self.edits:
-            held = chain(self.edits.get(row, {}).get(name, cell) for row, cell in enumerate(held))
-        return chain(held, (row[name] for row in self.added))
+            held = chain(
+                snapshot(self.edits[row].get(name, cell)) if row in self.edits else cell
+                for row, cell in enumerate(held)
+            )
+        return chain(held, (snapshot(row[name]) for row in self.added))
 
     def written(self) -> Stream:
         """A stream with the edits and new rows in it."""
@@ -238,7 +243,7 @@ class Table:
             rows.fields = [checked_name(name) for name in row]
         if not row or row.keys() != set(rows.fields):
             raise MismatchError(f"Row {len(rows)} has the fields {list(row)}, but needs {rows.fields or 'some'}.")
-        rows.added.append(dict(row))
+        rows.added.append({name: snapshot(cell) for name, cell in row.items()})
         if len(rows.added) >= _MOST_UNWRITTEN:
             self.written_rows()
 

@@ -55,7 +55,7 @@ def test_rows_need_the_same_fields(dataset):
         dataset[0] = {"x": []}
     with pytest.raises(ValueError, match="needs"):
         dataset.append(Instance(x=[], a="", b=1))
-    with pytest.raises(RuntimeError, match="1 cells, but there are 4 rows"):
+    with pytest.raises(RuntimeError, match="1 cell, for 4 rows"):
         dataset.add_field("y", [1])
     assert (len(dataset), dataset.get_field_names()) == (4, ["a", "x"])
 
@@ -240,4 +240,4 @@ def test_csv(tmp_path, caplog, escape, formula):
     DataSet({"text": ['é,"\n', "=1+1"], "n": [-1, None]}).to_csv(tmp_path / "a.csv", escape_formulas=escape)
     with open(tmp_path / "a.csv", encoding="utf-8", newline="") as file:
         assert list(csv.reader(file)) == [["text", "n"], ['é,"\n', "-1"], [formula, ""]]
-    assert ("1 cells" in caplog.text) == escape
+    assert ("1 cell got" in caplog.text) == escape
