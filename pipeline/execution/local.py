@@ -1,6 +1,7 @@
 """Runs work on this machine's cores and hands the results back in order."""
 
 import contextlib
+import itertools
 import os
 import queue
 import threading
@@ -11,13 +12,13 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from databundle.execution.processes import ProcessPool, may_have_children
-from databundle.settings import batch_bytes
+from databundle.execution.seeding import Seeds
+from databundle.settings import batch_bytes, huge_bytes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BATCHES_AHEAD_PER_WORKER = 2
-_HUGE_BATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,17 @@ def ordered_map(
     with contextlib.ExitStack() as stack:
         # Children are forked before any of our threads start, so that they inherit no held lock.
         forks = (holds_gil or spreads_python or prefers_processes) and may_have_children()
-        children = ProcessPool(function, workers) if forks else None
+        seeds = stack.enter_context(contextlib.closing(Seeds())) if holds_gil else None
+        served = (lambda task: seeds.call(function, *task)) if seeds else function
+        children = ProcessPool(served, workers) if forks else None
 
-        def run(boxed: list[Item]) -> Any:
+        def run(boxed: list[Item], number: int) -> Any:
             """The box lets go of the item, which the executor would keep until the result is there."""
-            if children and (holds_gil or (prefers_processes and 0 < weight(*boxed) <= _HUGE_BATCHES * batch_bytes())):
+            if children and seeds:
+                result, used = children.call((boxed.pop(), number))
+                seeds.used.update(used)
+                return result
+            if children and prefers_processes and 0 < weight(*boxed) <= huge_bytes():
                 return children.call(boxed.pop())
             return function(boxed.pop())
 
@@ -93,7 +100,8 @@ def ordered_map(
         if children:
             stack.callback(children.kill)
         budget = _BATCHES_AHEAD_PER_WORKER * workers * batch_bytes()
-        feeder = _Feeder(lambda item: threads.submit(run, [item]), items, weight, budget, workers)
+        numbers = itertools.count()
+        feeder = _Feeder(lambda item: threads.submit(run, [item], next(numbers)), items, weight, budget, workers)
         stack.callback(feeder.stop)
         meanwhile()
         yield from feeder.results()

@@ -6,11 +6,12 @@ import mmap
 import pickle
 import queue
 import signal
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from databundle.errors import WorkerDiedError
+from databundle.execution import failures
+from databundle.execution.lifeline import Lifeline
 from databundle.memory import release_freed
 from databundle.settings import batch_bytes
 
@@ -54,11 +55,15 @@ class ProcessPool:
         context = multiprocess.get_context("fork")
         self._children: dict[_Channel, Any] = {}
         self._idle: queue.SimpleQueue[_Channel] = queue.SimpleQueue()
+        self._lifelines: list[Lifeline] = []
+        self._exceptions = failures.exception_classes()
         release_freed()  # Or each process would come to own a copy of it.
         for _ in range(size):
             memory = mmap.mmap(-1, _SHARED_BATCHES * batch_bytes())
             ours, theirs = (_Channel(end, memory) for end in context.Pipe())
-            child = context.Process(target=_serve, args=(function, theirs, [ours, *self._children]), daemon=True)
+            self._lifelines.append(Lifeline())
+            inherited = [ours, *self._children], self._lifelines[-1], self._exceptions
+            child = context.Process(target=_serve, args=(function, theirs, *inherited), daemon=True)
             child.start()
             theirs.pipe.close()
             self._children[ours] = child
@@ -69,12 +74,21 @@ class ProcessPool:
         try:
             message = channel.store((item, other_function))
             del item  # It may be a whole batch, which the child now has.
-            succeeded, result = channel.load(_exchange(channel.pipe, message))
+            succeeded, result = channel.load(self._exchange(channel, message))
         finally:
             self._idle.put(channel)
         if not succeeded:
-            raise result
+            raise failures.unpacked(result, self._exceptions)
         return result
+
+    def _exchange(self, channel: _Channel, message: bytes) -> Any:
+        try:
+            channel.pipe.send_bytes(message)
+            return channel.pipe.recv_bytes()
+        except (EOFError, OSError):
+            child = self._children[channel]
+            child.join(1)
+            raise WorkerDiedError(_cause_of_death(child.exitcode)) from None
 
     def kill(self) -> None:
         """End the children, which also wakes every thread that waits for one."""
@@ -82,16 +96,15 @@ class ProcessPool:
             child.kill()
         for child in self._children.values():
             child.join()
+        while self._lifelines:
+            self._lifelines.pop().close()
 
 
-def _exchange(pipe: Any, message: bytes) -> Any:
-    try:
-        pipe.send_bytes(message)
-        return pipe.recv_bytes()
-    except (EOFError, OSError):
-        raise WorkerDiedError(
-            "A worker process died, perhaps killed for lack of memory. Run again, with fewer workers if so."
-        ) from None
+def _cause_of_death(status: int | None) -> str:
+    if status is None or status == -signal.SIGKILL:
+        return "A worker process died, perhaps killed for lack of memory. Run again, with fewer --workers if so."
+    how = f"it exited with status {status}" if status >= 0 else signal.strsignal(-status)
+    return f"A worker process died ({how}). If it happens again, --workers 1 does the work in one process, to show why."
 
 
 def pickled(value: Any) -> bytes:
@@ -103,28 +116,26 @@ def pickled(value: Any) -> bytes:
         return bytes(dill.dumps(value))
 
 
-def _serve(function: Callable[[Any], Any], channel: _Channel, parents_ends: list[_Channel]) -> None:
+def _serve(
+    function: Callable[[Any], Any],
+    channel: _Channel,
+    parents_ends: list[_Channel],
+    lifeline: Lifeline,
+    exceptions: list[type],
+) -> None:
+    lifeline.watch()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # A collection would write to every inherited object, and so copy the parent's memory.
     for end in parents_ends:
-        end.pipe.close()  # Otherwise a killed parent would leave us waiting for ever.
+        end.pipe.close()  # Otherwise they would stay open when the parent has closed them.
     with contextlib.suppress(EOFError, OSError):
         while True:
             item, other_function = channel.load(channel.pipe.recv_bytes())
             try:
                 reply = channel.store((True, (other_function or function)(item)))
             except Exception as error:
-                reply = _failure(error)
+                import dill
+
+                reply = pickled((False, failures.packed(error, dill.Pickler, exceptions)))
             channel.pipe.send_bytes(reply)
-
-
-def _failure(error: Exception) -> bytes:
-    report = "".join(traceback.format_exception(error))
-    error.add_note("In the worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
-    try:
-        reply = pickled((False, error))
-        pickle.loads(reply)
-    except Exception:  # Not every exception survives pickling; its text always does.
-        return pickled((False, RuntimeError(report)))
-    return reply

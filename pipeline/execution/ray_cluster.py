@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from databundle.errors import UnavailableError, UsageError, WorkerDiedError, require
+from databundle.execution import failures
+from databundle.flags import in_command, spelling
 from databundle.memory import keep_freed
-from databundle.settings import batch_bytes, cache_folder, core_count
+from databundle.settings import batch_bytes, cache_folder, core_count, unusable_cache
 
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")
@@ -29,7 +31,7 @@ class Cluster:
     def __init__(self, ray: Any, environment: Mapping[str, str] | None = None) -> None:
         self._ray = ray
         # Checkpoints count batches, so every worker must cut them alike.
-        self._environment = {"DATABUNDLE_BATCH_BYTES": str(batch_bytes()), **(environment or {})}
+        self._setting = {"DATABUNDLE_BATCH_BYTES": str(batch_bytes()), **(environment or {})}, in_command()
         self._cores = [int(node["Resources"]["CPU"]) for node in self._nodes()] or [1]
         self._call = ray.remote(max_retries=_RETRIES)(_call)
 
@@ -50,7 +52,7 @@ class Cluster:
             )
             for node in nodes
         ]
-        pending = [call.remote(lambda _, item: function(item), self._environment, None, task) for call in calls]
+        pending = [call.remote(lambda _, item: function(item), self._setting, None, task) for call in calls]
         return [(node["NodeManagerHostname"], self._result(ref)) for node, ref in zip(nodes, pending, strict=True)]
 
     def run(
@@ -64,7 +66,7 @@ class Cluster:
             while True:
                 room = _TASKS_AHEAD_PER_CORE * int(ray.cluster_resources().get("CPU", 1)) + 1 - len(running)
                 for task, cores in islice(remaining, max(room, 0)):
-                    running.append(self._call.options(num_cpus=cores).remote(function, self._environment, sent, task))
+                    running.append(self._call.options(num_cpus=cores).remote(function, self._setting, sent, task))
                     ordered.append(running[-1])
                 if not ordered:
                     return
@@ -88,21 +90,28 @@ class Cluster:
                 f"A Ray worker could not load its task: {failure.cause}. Install the same databundle on every node."
             ) from failure
         except errors.RayError as failure:
-            raise WorkerDiedError(f"Ray gave up on a task: {failure} Run the same command to carry on.") from failure
-        if error:
-            raise error
+            raise WorkerDiedError(
+                f"A Ray worker or its node died, and Ray gave up on the task ({type(failure).__name__}). "
+                "It may have run out of memory; Ray's logs say more. Run the same command to carry on."
+            ) from failure
+        if error is not None:
+            raise failures.unpacked(error)
         return result
 
 
 def _call(
-    function: Callable[[Any, Any], Any], environment: Any, shared: Any, task: Any
-) -> tuple[Any, Exception | None]:
+    function: Callable[[Any, Any], Any], setting: tuple[Mapping[str, str], bool], shared: Any, task: Any
+) -> tuple[Any, bytes | None]:
+    from ray.cloudpickle import CloudPickler
+
+    environment, for_command = setting
     os.environ.update(environment)
     keep_freed()
-    try:
-        return function(shared, task), None
-    except Exception as error:  # As a value, it reaches the driver unwrapped, and is not tried again.
-        return None, error
+    with spelling(command=for_command):
+        try:
+            return function(shared, task), None
+        except Exception as error:  # As a value, it reaches the driver unwrapped, and is not tried again.
+            return None, failures.packed(error, CloudPickler)
 
 
 @contextlib.contextmanager
@@ -125,8 +134,11 @@ def _start(ray: Any, workers: int | None) -> Cluster:
     # Even with usage statistics off, Ray's head asks the clouds' metadata services where it runs, unless its home
     # folder has a cluster description. So it gets a home with an empty one, and our tasks get the real one back.
     home = cache_folder() / "ray-home"
-    home.mkdir(exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    try:
+        home.mkdir(exist_ok=True)
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+    except OSError as error:
+        raise unusable_cache(home.parent, error) from error
     real = {"HOME": str(Path.home())}
     user_packages = {"PYTHONUSERBASE": site.getuserbase()}
     os.environ.update(user_packages, HOME=str(home), RAY_USAGE_STATS_ENABLED="0", RAY_USAGE_STATS_REPORT_URL="")

@@ -245,6 +245,49 @@ def test_a_cluster_from_ray_start_is_joined(start, cli, corpus, pairs_in, enviro
     assert pairs_in("ray") == pairs_in("local") != {}
 
 
+FAILING_LAMBDAS = """
+import os, sys
+from databundle import write_megatron
+from databundle.errors import WorkerDiedError
+from databundle.loaders import load
+from databundle.pipes import Tokenize
+
+class Refusal(Exception):
+    def __init__(self, code, reason):
+        super().__init__(f"{code}: {reason}")
+        self.code = code
+
+def refuse(text):
+    raise Refusal(7, "no")
+
+def write(function, prefix):
+    bundle = load("corpus.jsonl").apply_field(function, "text", "text", lazy=True)
+    write_megatron(Tokenize("byte").process(bundle), prefix, executor="ray", ray_address=sys.argv[1])
+
+try:
+    write(refuse, "one/a")
+except Refusal as error:
+    print("caught", error.code, error)
+from databundle.execution import ray_cluster
+ray_cluster._RETRIES = 0
+try:
+    write(lambda text: os._exit(1), "two/a")
+except WorkerDiedError as error:
+    print(error)
+"""
+
+
+def test_a_users_exception_and_a_dead_worker_come_back_from_ray(start, corpus, cluster):
+    corpus(3)
+    printed = ends(start("-c", FAILING_LAMBDAS, cluster[0]))
+    assert "caught 7 7: no" in printed and "A Ray worker or its node died" in printed
+
+
+def test_an_error_that_a_ray_worker_rewraps_keeps_its_flags(start, corpus, on_ray):
+    command = preprocess(corpus(["far too long"])[0], "a", "--pad", 4, *on_ray)
+    assert "line 1: " in (printed := ends(start(*command), 1)) and "--max-length" in printed
+
+
 SLOW_LAMBDA = """
 import os, sys, time
 from databundle import write_megatron
