@@ -1,6 +1,7 @@
 """The few file operations that output needs, made durable on a disk and workable on an object store."""
 
 import contextlib
+import errno
 import os
 import posixpath
 import uuid
@@ -11,9 +12,15 @@ from typing import IO, Any, TypedDict
 import xxhash
 
 from databundle.addresses import is_remote, open_filesystem, redact
-from databundle.errors import DataBundleError, UnavailableError
+from databundle.errors import DataBundleError, InputError, UnavailableError
 
 BLOCK_BYTES = 16 << 20
+
+_S3_MOST_PARTS = 10_000  # Of an upload, and of a copy.
+_S3_MOST_BYTES = 5 << 40
+_S3_COPIED_PART = 50 << 20  # What s3fs takes unless it is told.
+_S3_PART_GROWTH = 2000  # A part is at least this share of what came before it, so 5 TiB take 9,400 parts.
+_CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
 
 
 class FileRecord(TypedDict):
@@ -145,9 +152,23 @@ class Sink:
 
     def write(self, data: Any) -> None:
         if (view := memoryview(data)).nbytes:
+            if _is_s3(self.address):
+                self._fit_parts(self._size + view.nbytes)
             with explained(self.address, "write"):
                 self._file.write(view.cast("B"))
             self._count(view)
+
+    def _fit_parts(self, total: int) -> None:
+        """The final size is not known, so the parts of an upload grow with it, unless the store needs them equal."""
+        if self._file.fs.fixed_upload_size:
+            limit = _S3_MOST_PARTS * self._file.blocksize
+        else:
+            limit, self._file.blocksize = _S3_MOST_BYTES, max(self._file.blocksize, total // _S3_PART_GROWTH)
+        if total > limit:
+            raise InputError(
+                f"Cannot write {redact(self.address)}: one file on S3 can hold only {limit >> 30:,} GiB. "
+                "Pass --shard-size to write several."
+            )
 
     def tell(self) -> int:
         return self._size
@@ -216,7 +237,8 @@ def move(source: str, target: str) -> None:
     """The target appears whole or not at all. On an object store, the source may outlive a crash."""
     with _reaching(target, "write") as (filesystem, path):
         if is_remote(target):
-            filesystem.cp_file(open_filesystem(source)[1], path)
+            part = -(-(size(source) or 0) // _S3_MOST_PARTS) if _is_s3(target) else 0
+            filesystem.cp_file(open_filesystem(source)[1], path, **({"block": part} if part > _S3_COPIED_PART else {}))
             remove(source)
         else:
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -246,9 +268,18 @@ def remove_if_empty(folder: str) -> None:
             os.rmdir(folder)
 
 
+def _is_s3(address: str) -> bool:
+    return address.startswith(("s3://", "s3a://"))
+
+
 def _sync_folder(path: str) -> None:
-    descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+    """Some network and FUSE file systems refuse this. A disk that fails is another matter."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
