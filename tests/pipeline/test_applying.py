@@ -106,4 +106,5 @@ def test_a_lazy_function_may_read_another_lazy_dataset(numbers):
 def test_indexing_runs_a_lazy_function_once(numbers):
     calls = []
     DataBundle(datasets={"train": numbers}).apply_field(calls.append, "n", "x", lazy=True)
-    assert (numbers[0]["x"], numbers["x"][5], len(list(numbers)), len(calls)) == (None, None, 100, 100)
+    assert (numbers[0]["x"], numbers["x"][5], len(list(numbers))) == (None, None, 100)
+    assert sorted(calls) == list(range(100))

@@ -67,9 +67,11 @@ def test_a_newer_or_foreign_index_is_neither_read_nor_replaced(bundle, tmp_path,
     bundle.save(tmp_path / "saved")
     index = tmp_path / "saved" / "bundle.json"
     index.write_text(json.dumps(json.loads(index.read_text()) | change))
+    before = files(tmp_path)
     for call in (DataBundle.load, bundle.save):
         with pytest.raises(InputError, match=message):
             call(tmp_path / "saved")
+    assert files(tmp_path) == before
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.9])

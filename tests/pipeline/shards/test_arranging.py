@@ -65,7 +65,7 @@ def test_packers_keep_every_token(document_lengths, block_size, row_length, meth
         assert -1 not in chain(*rows[:-1])
     else:
         whole = [document for document in rows_of(blocks_of(document_lengths, 1000)) if len(document) <= row_length]
-        assert all(any(f" {d}"[2:-1] in f"{row}" for row in rows if d[0] in row) for d in whole)
+        assert all(any(row[row.index(d[0]) :][: len(d)] == d for row in rows if d[0] in row) for d in whole)
 
 
 def test_best_fit_fills_gaps_that_whole_documents_cannot():
@@ -159,7 +159,17 @@ def test_steps_out_of_the_usual_order_act_on_the_result_so_far():
     def rows(pipe):
         return list((Tokenize("byte") | pipe).process(texts_bundle("abcdefghijkl"))["train"]["input_ids"])
 
-    assert rows(Pack(2) | Shuffle(1)) != rows(Pack(2)) == sorted(rows(Pack(2) | Shuffle(1)))
+    packed = [list(pair.encode()) for pair in ("ab", "cd", "ef", "gh", "ij", "kl")]
+    order = Shuffle(1).process(texts_bundle("012345"))["train"]["text"]
+    assert rows(Pack(2) | Shuffle(1)) == [packed[int(n)] for n in order] != packed
+
+    once = Shuffle(1).process(texts_bundle("abcdefghijkl"))["train"]["text"]
+    twice = Shuffle(2).process(texts_bundle(once))["train"]["text"]
+    assert rows(Shuffle(1) | Shuffle(2)) == [[ord(letter)] for letter in twice] != rows(Shuffle(2))
+
+    sides = (Tokenize("byte") | Pack(2) | Split((1, 1), field_name="input_ids")).process(texts_bundle("abcdefghijkl"))
+    assert sorted(row for side in sides.datasets.values() for row in side["input_ids"]) == packed
+    assert all(map(len, sides.datasets.values()))
 
 
 def test_windows_cover_the_shards_once_in_a_seeded_order(tmp_path, corpus):
