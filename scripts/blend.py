@@ -8,7 +8,6 @@ example:
 
 import argparse
 import contextlib
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,16 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from databundle import blend
+    from databundle.shards.blending import write_blend
 
     total = None if args.total_tokens is None else parse_count(args.total_tokens, "--total-tokens")
-    result = blend(_weighted(args.sources), args.output_prefix, total_tokens=total)
+    result, usage = write_blend(_weighted(args.sources), args.output_prefix, total)
     lines = [f"{'Share':>7}{'Tokens':>19}{'Epochs' if total else '':>9}  Source"]
     for source in result.sources:
         epochs = "" if source.epochs is None else f"{source.epochs:,.2f}"
         lines.append(f"{source.share:>7.1%}{source.tokens:>19,}{epochs:>9}  {source.prefix}")
-    lines.append(f"\nMegatron-LM  --per-split-data-args-path {shlex.quote(result.megatron_file)}")
-    print(printable("\n".join([*lines, f"GPT-NeoX     {result.neox_file}"])))
+    print(printable("\n".join([*lines, "", usage])))
 
 
 def _weighted(words: Sequence[str]) -> Any:

@@ -50,10 +50,14 @@ def _document(found: dict[str, Any]) -> Iterator[str]:
     from databundle.batch import Source
 
     position = found["position"]
+    excerpt = found.get("excerpt", {"position": 0, "document_tokens": len(found["ids"])})
     yield f"Document {found['document']} of {found['path']}"
-    yield f"{len(found['ids']):,} tokens from offset {found['token_offset']:,}" + (
-        "" if position is None else f"; the token asked for is its number {position:,}, id {found['ids'][position]}"
-    )
+    size = f"{excerpt['document_tokens']:,} tokens from offset {found['token_offset']:,}"
+    if position is None:
+        yield size
+    else:
+        token = found["ids"][position - excerpt["position"]]
+        yield f"{size}; the token asked for is its number {position:,}, id {token}"
     for span in found["sources"]:
         first, last = span["position"], span["position"] + span["tokens"] - 1
         place = Source(span["file"], span["member"], span["unit"]).place(span["line"])
@@ -65,7 +69,8 @@ def _document(found: dict[str, Any]) -> Iterator[str]:
         yield "Its source is not recorded."
     yield ""
     if found["text"] is None:
-        yield f"{found['ids'][:_IDS_SHOWN]}\n\nPass --tokenizer to see the text, or --json for all the ids."
+        more = "--doc with --json" if "excerpt" in found else "--json"
+        yield f"{found['ids'][:_IDS_SHOWN]}\n\nPass --tokenizer to see the text, or {more} for all the ids."
     elif found["context"]:
         yield "{}[[{}]]{}\n\nThat is the text around the token; --doc shows the whole document.".format(
             *found["context"]

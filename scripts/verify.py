@@ -37,6 +37,7 @@ def _source_of(prefix: str) -> DataBundle:
     """The input and the pipes that the manifest describes."""
     from databundle import DataBundle, pipes
     from databundle.loaders import load
+    from databundle.shards.manifest import damaged
     from databundle.shards.stored import StoredRun
     from databundle.tokenizers import TokenVocabulary
 
@@ -48,12 +49,15 @@ def _source_of(prefix: str) -> DataBundle:
     for number, reading in enumerate(stored.manifest["run"]["readings"]):
         if reading["load"] is None or any(pipe["pipe"] not in pipes.__all__ for pipe in reading["pipes"]):
             raise UsageError("Only Python can rebuild this run's input: call databundle.verify(prefix, source=bundle).")
-        bundle = load(**reading["load"], on_error="skip", max_errors=2**62)
-        for step in (step for step in reading["pipes"] if step["pipe"] != "Split"):
-            arguments = dict(step["arguments"])
-            if isinstance(vocabulary := vocabularies.get(arguments.get("new_field_name", "")), TokenVocabulary):
-                arguments["tokenizer"] = vocabulary.tokenizer
-            getattr(pipes, step["pipe"])(**arguments).process(bundle)
+        try:
+            bundle = load(**reading["load"], on_error="skip", max_errors=2**62)
+            for step in (step for step in reading["pipes"] if step["pipe"] != "Split"):
+                arguments = dict(step["arguments"])
+                if isinstance(vocabulary := vocabularies.get(arguments.get("new_field_name", "")), TokenVocabulary):
+                    arguments["tokenizer"] = vocabulary.tokenizer
+                getattr(pipes, step["pipe"])(**arguments).process(bundle)
+        except (KeyError, TypeError, AttributeError) as error:  # Only `load` and the pipes know their arguments.
+            raise damaged(stored.places, f"run.readings[{number}] cannot be rebuilt ({error!r})") from error
         for split in bundle.datasets.keys() & reading["splits"] or bundle.datasets:
             source.set_dataset(bundle.datasets[split], f"{number} {split}")
     return source

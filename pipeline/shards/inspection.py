@@ -14,6 +14,7 @@ from databundle.tokenizers import Tokenizer, TokenVocabulary
 from databundle.vocabulary import Vocabulary
 
 _CONTEXT = 200
+_LONGEST_SHOWN_WHOLE = 1_000_000  # Around a token. Decoding takes about 100 bytes an id.
 _PERCENTILES = {"min": 0, "p1": 1, "p25": 25, "p50": 50, "p75": 75, "p99": 99, "max": 100}
 
 
@@ -27,6 +28,8 @@ def inspect_shards(
     """Counts and length percentiles, or one document, as JSON values.
 
     Documents and tokens are numbered from 0, through all the pairs that `prefix` names, in order.
+    Around a `token_offset` in a document of over a million tokens, `ids`, `text` and `sources` cover only the
+    context; `excerpt` then gives its `position` in the document, and the `document_tokens`.
     """
     if document is not None and token_offset is not None:
         raise UsageError("Give --doc or --token-offset, not both.")
@@ -73,25 +76,41 @@ def _find(run: StoredRun, sizes: Sequence[int], number: int, what: str) -> tuple
 def _describe_document(
     run: StoredRun, pair: StoredPair, number: int, token_offset: int | None, tokenizer: str | Tokenizer | None
 ) -> dict[str, Any]:
-    ids, start = pair.dataset.document(number), int(pair.dataset.document_starts([number])[0])
-    rows = [row for batch in pair.provenance(number) for row in batch.to_pylist()]
-    shown = ("file", "member", "unit", "line", "offset", "tokens")
-    places = offsets_of([row["tokens"] for row in rows]).tolist()
-    vocabulary, filled = run.vocabulary(pair.key, tokenizer), places[-1] if rows else len(ids)
-    at = None if token_offset is None else token_offset - start
-    return {
+    start, stop = pair.dataset.document_starts([number, number + 1]).tolist()
+    length, at = stop - start, None if token_offset is None else token_offset - start
+    first, last = 0, length
+    if at is not None and length > _LONGEST_SHOWN_WHOLE:
+        first, last = max(at - _CONTEXT, 0), min(at + 1 + _CONTEXT, length)
+    ids, vocabulary = pair.dataset.tokens(start + first, start + last), run.vocabulary(pair.key, tokenizer)
+    sources, filled = _sources(pair, number, first, last)
+    filled = length if filled is None else filled
+    found = {
         "path": redact(pair.address),
         "document": number,
         "token_offset": start,
         "position": at,
-        "sources": [{"position": p, **{n: row[n] for n in shown}} for row, p in zip(rows, places, strict=False)],
-        "padding": len(ids) - filled,
+        "sources": sources,
+        "padding": length - filled,
         "ids": ids.tolist(),
-        "text": None if vocabulary is None else decode(vocabulary, ids[:filled]),
+        "text": None if vocabulary is None else decode(vocabulary, ids[: max(filled - first, 0)]),
         "context": None
         if vocabulary is None or at is None
-        else [decode(vocabulary, part) for part in _around(ids, at)],
+        else [decode(vocabulary, part) for part in _around(ids, at - first)],
     }
+    return found if len(ids) == length else found | {"excerpt": {"position": first, "document_tokens": length}}
+
+
+def _sources(pair: StoredPair, number: int, first: int, last: int) -> tuple[list[dict[str, Any]], int | None]:
+    """The origins of a stretch of a document, and how many of all its tokens have one; None if that is unrecorded."""
+    sources: list[dict[str, Any]] = []
+    filled: int | None = None
+    for rows in filter(len, pair.provenance(number)):
+        edges = (filled or 0) + offsets_of(rows["tokens"].to_numpy())
+        near = np.flatnonzero((edges[1:] >= first) & (edges[:-1] <= last))
+        shown = rows.take(near).select(["file", "member", "unit", "line", "offset", "tokens"]).to_pylist()
+        sources += [{"position": place, **row} for place, row in zip(edges[near].tolist(), shown, strict=True)]
+        filled = int(edges[-1])
+    return sources, filled
 
 
 def _around(ids: Ids, position: int) -> list[Ids]:

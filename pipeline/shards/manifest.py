@@ -5,11 +5,12 @@ import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
-from typing import Any, NamedTuple, TypedDict
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
 from databundle.addresses import is_remote, redact
 from databundle.errors import InputError, UsageError
 from databundle.shards import storage
+from databundle.shards.shapes import misfits
 from databundle.shards.storage import FileRecord
 
 FORMAT = "databundle-manifest"
@@ -33,13 +34,38 @@ class Key(TypedDict):
     special_ids: dict[str, int | None]
 
 
-class Reading(TypedDict):
-    """One pass over some input, which feeds one split or several."""
+class _Packing(TypedDict):
+    method: str
+    seq_length: int
+    field: str
+    pad_id: int
 
-    splits: dict[str, dict[str, Any]]  # Each with its arrangement.
-    inputs: dict[str, dict[str, Any]]
+
+class _Arrangement(TypedDict):
+    hands: int | None
+    side: int | None
+    shuffle_seed: int | None
+    packing: _Packing | None
+    shard_size: int | None
+
+
+class _Input(TypedDict):
+    size: int
+    fingerprint: str | None
+
+
+class _Step(TypedDict):
+    pipe: str
+    arguments: NotRequired[dict[str, Any]]  # A user's function has none.
+
+
+class Reading(TypedDict):
+    """One pass over some input, which feeds one split or several. The annotations name what every version stores."""
+
+    splits: dict[str, Annotated[dict[str, Any], _Arrangement]]
+    inputs: dict[str, Annotated[dict[str, Any], _Input]]
     load: dict[str, Any] | None
-    pipes: list[dict[str, Any]]
+    pipes: list[Annotated[dict[str, Any], _Step]]
 
 
 class Run(TypedDict):
@@ -49,6 +75,7 @@ class Run(TypedDict):
     run_id: str | None
     keys: dict[str, Key]
     readings: list[Reading]
+    contents: NotRequired[str]  # A hash of the data that was held in memory.
 
 
 class KeyCounts(TypedDict):
@@ -167,20 +194,36 @@ def to_json(value: object) -> bytes:
 def read_manifest(places: Places) -> Manifest | None:
     if not storage.exists(places.manifest):
         return None
-    name = redact(places.manifest)
+    data = storage.read(places.manifest)
     try:
-        manifest: Manifest = json.loads(storage.read(places.manifest))
-        version = manifest["version"]
-        if manifest["format"] == FORMAT and version > VERSION:
-            raise InputError(f"{name} has version {version}, from a newer databundle. Upgrade to read it.")
-        complete = manifest["format"] == FORMAT and manifest.keys() >= Manifest.__required_keys__
-        if complete and all(pair.keys() >= Pair.__required_keys__ for pair in manifest["pairs"]):
-            return manifest
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise InputError(f"{name} is damaged. Copy it again, or write the run again with --overwrite.")
+        manifest: Manifest = json.loads(data)
+    except (ValueError, RecursionError):
+        raise damaged(places, "it is not JSON") from None
+    ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT
+    if ours and isinstance(version := manifest.get("version"), int) and version > VERSION:
+        name = redact(places.manifest)
+        raise InputError(f"{name} has version {version}, from a newer databundle. Upgrade to read it.")
+    if problem := next(misfits(manifest, Manifest), None) or next(_contradictions(manifest), None):
+        raise damaged(places, problem)
+    return manifest
+
+
+def damaged(places: Places, problem: str) -> InputError:
+    remedy = "Copy it again, or write the run again with --overwrite."
+    return InputError(f"{redact(places.manifest)} is damaged: {problem}. {remedy}")
+
+
+def _contradictions(manifest: Manifest) -> Iterator[str]:
+    keys = manifest["run"]["keys"]
+    if manifest["format"] != FORMAT:
+        yield f"its format is not {FORMAT}"
+    if not manifest["pairs"]:
+        yield "it lists no pairs"
+    if not keys.keys() == manifest["counts"].keys() == {pair["key"] for pair in manifest["pairs"]}:
+        yield "run.keys, counts and pairs do not have the same keys"
+    for described in keys.values():
+        if (file := described["vocabulary_file"]) and file not in manifest["sidecars"]:
+            yield f"sidecars lacks {file!r}"
 
 
 def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -1,16 +1,20 @@
 """What a writer returns, and the few lines in which it describes itself."""
 
-import shlex
 from dataclasses import dataclass
 
 from databundle.addresses import redact
 from databundle.ids import PADDED, TRUNCATED
 from databundle.shards.manifest import Manifest, Places
-from databundle.shards.trainer_settings import megatron_blend, settings_names, weighted_by_tokens
+from databundle.shards.trainer_settings import (
+    is_padded,
+    megatron_arguments,
+    neox_instructions,
+    settings_names,
+    weighted_by_tokens,
+)
 from databundle.terminal import printable
 
 BAD_RECORDS = "bad_records.jsonl"
-_PAIRS_ON_A_COMMAND_LINE = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +37,7 @@ class Written:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
         if self.seconds is not None:
             rows.append(("Time", f"{self.seconds:.1f} s"))
-        rows += [("Train with", flag) for key in keys if (flag := self._trainer_flag(key))]
+        rows += [row for key in keys for row in self._trainer_rows(key)]
         return printable(redact("\n".join(f"{label:<15}{value}" for label, value in rows)))
 
     def _rows(self, key: str) -> list[tuple[str, str]]:
@@ -58,12 +62,14 @@ class Written:
         others = [f"{what}: {count:,}" for what, count in other.items() if what != TRUNCATED]
         return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]
 
-    def _trainer_flag(self, key: str) -> str:
+    def _trainer_rows(self, key: str) -> list[tuple[str, str]]:
         places = Places(self.prefix)
         blends = weighted_by_tokens(places, self.manifest, key)
         if not blends["train"]:
-            return ""
-        if blends["valid"] or blends["test"] or len(blends["train"]) > _PAIRS_ON_A_COMMAND_LINE:
-            name = settings_names(list(self.manifest["run"]["keys"]), key)[0]
-            return shlex.join(["--per-split-data-args-path", places.sidecar(name)])
-        return shlex.join(["--data-path", *megatron_blend(blends["train"])])
+            return []
+        megatron_file, neox_file = map(places.sidecar, settings_names(list(self.manifest["run"]["keys"]), key))
+        padded = any(is_padded(self.manifest, pair) for pair in self.manifest["pairs"] if pair["key"] == key)
+        return [
+            ("For GPT-NeoX", neox_instructions(blends, neox_file)),
+            ("Train with", megatron_arguments(blends, megatron_file, padded=padded)),
+        ]

@@ -1,11 +1,17 @@
 """verify: every check that a pair, its manifest and the given options allow."""
 
+import posixpath
+import re
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from databundle.addresses import redact
 from databundle.bundle import DataBundle
 from databundle.errors import InputError, UsageError
-from databundle.shards import checks
+from databundle.shards import checks, storage
+from databundle.shards.manifest import Pair, damaged
+from databundle.shards.relocation import warn_of_stale_settings
 from databundle.shards.source_check import check_source
 from databundle.shards.stored import Prefix, StoredPair, StoredRun
 from databundle.terminal import progress_bar
@@ -49,7 +55,9 @@ def verify(prefix: Prefix, *, tokenizer: str | Tokenizer | None = None, source: 
     if run.manifest:
         for name, record in run.manifest["sidecars"].items():
             checks.check_file(run.places.sidecar(name), record)
+        _check_listing(run)
         _check_counts(run)
+        warn_of_stale_settings(run.places, run.manifest)
     else:
         result.skipped |= dict.fromkeys([_CHECKSUMS, _COUNTS], "there is no manifest")
     result.passed = [check for check in (_STRUCTURE, _CHECKSUMS, _COUNTS, _RANGE, _EOD) if check not in result.skipped]
@@ -81,6 +89,17 @@ def _verify_pair(run: StoredRun, pair: StoredPair, given: TokenVocabulary | None
     return {check: why for check, needs in ((_RANGE, vocab_size), (_EOD, eod_id)) if needs is None}
 
 
+def _check_listing(run: StoredRun) -> None:
+    """Every pair of a run has its provenance, so that folder is a second list of them."""
+    assert run.manifest
+    listed = {pair["name"] for pair in run.manifest["pairs"]}
+    own = posixpath.basename(run.places.prefix) + "_"
+    for file in storage.names_in(f"{run.places.meta}/provenance"):
+        name, extension = posixpath.splitext(file)
+        if extension == ".parquet" and name.startswith(own) and name not in listed:
+            raise damaged(run.places, f"it does not list the pair {name}")
+
+
 def _check_counts(run: StoredRun) -> None:
     assert run.manifest
     name = redact(run.places.manifest)
@@ -90,12 +109,35 @@ def _check_counts(run: StoredRun) -> None:
             raise InputError(f"{name} gives other counts for {pair.name} than its index does. One has been changed.")
     for key, counts in run.manifest["counts"].items():
         records = [record for record in run.manifest["pairs"] if record["key"] == key]
-        splits = [split for reading in run.manifest["run"]["readings"] for split in reading["splits"].values()]
-        packed = any(split["packing"] for split in splits)  # Then the stored documents are rows.
-        stored = counts["written"] if packed else sum(record["documents"] for record in records)
+        stored = _documents_held(run, records)
+        stored = counts["written"] if stored is None else stored
         dropped = sum(counts["dropped"].values())
         if stored != counts["written"] or counts["records_read"] != stored + dropped:
             raise InputError(
                 f"The counts of {key!r} in {name} do not add up: {counts['records_read']:,} records were read, "
                 f"{stored:,} written and {dropped:,} dropped. Write the run again."
             )
+
+
+def _documents_held(run: StoredRun, records: list[Pair]) -> int | None:
+    """The source documents in the pairs of one key, or None if that cannot be compared with the count written."""
+    assert run.manifest
+    described = run.manifest["run"]
+    if not any(split["packing"] for reading in described["readings"] for split in reading["splits"].values()):
+        return sum(record["documents"] for record in records)
+    # A merge may have counted packed rows as documents. It is never repeatable, and never makes numbered shards.
+    numbered = any(re.search(rf"_\d{{5,}}_{re.escape(r['key'])}_[a-z]+$", r["name"]) for r in records)
+    if not (run.is_whole and (described["repeatable"] or (numbered and len(records) > 1))):
+        return None
+    held = missing = 0
+    for pair in (pair for pair in run.pairs if pair.key == records[0]["key"]):
+        if pair.record and not pair.record["promises"]["packed_length"]:
+            held += pair.record["documents"]
+            continue
+        for rows in pair.provenance():  # A document's last piece tells how long it is; the others may be anywhere.
+            last, offsets, tokens = (np.asarray(rows[name]) for name in ("last", "offset", "tokens"))
+            held += int(last.sum())
+            missing += int((offsets + tokens)[last].sum() - tokens.sum())
+    if missing:
+        raise damaged(run.places, "its pairs hold only parts of some documents")
+    return held

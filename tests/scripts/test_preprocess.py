@@ -22,7 +22,7 @@ def test_the_main_job_from_the_script(tmp_path):
     assert np.fromfile(tmp_path / "enwik8_text_document.bin", "<u2").tolist() == [*IDS, 0]
     for line in ("Documents      1", "Tokens         12", "Bytes a token  2.75", "Dropped        nothing", "gigatoken"):
         assert line in summary
-    assert summary.endswith(f"--data-path {tmp_path}/enwik8_text_document\n")
+    assert summary.endswith(f"--data-path {tmp_path}/enwik8_text_document --split 100,0,0 --eval-iters 0\n")
 
 
 def test_help_imports_nothing_heavy():
@@ -35,9 +35,9 @@ def test_help_imports_nothing_heavy():
 def test_several_keys_give_a_pair_each_with_its_own_counts(cli):
     Path("in.jsonl").write_text('{"q": "a", "r": {"s": ""}}\n{"q": "b", "r": {"s": "c"}}\n')
     assert cli("preprocess", "--input", "in.jsonl", "--tokenizer", "byte", "--json-keys", "q", "r.s").status == 0
-    assert [[ids[0] for ids in IndexedDataset(f"in_{key}_document")] for key in ("q", "r.s")] == [[97, 98], [99]]
+    assert [[ids[0] for ids in IndexedDataset(f"in_{key}_document")] for key in ("q", "r.s")] == [[97, 98], [256, 99]]
     counts = json.loads(Path("in.meta/manifest.json").read_text())["counts"]
-    assert (counts["q"]["dropped"], counts["r.s"]["dropped"]) == ({}, {"empty document": 1})
+    assert (counts["q"]["dropped"], counts["r.s"]["dropped"]) == ({}, {})
     assert cli("verify", "in", "--source").status == 0
 
 

@@ -4,13 +4,15 @@ import json
 import shutil
 import struct
 import zipfile
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pyarrow.parquet
 import pytest
 import yaml
 
-from databundle import DataBundle, IndexedDataset
+from databundle import DataBundle, DataBundleError, IndexedDataset, inspect_shards, verify
 from databundle.loaders import load
 
 TEXTS = ["first", "second one", "third \x1b[31m", "fourth"]
@@ -75,6 +77,69 @@ def test_verify_reads_the_manifest_critically(cli, make, old, new, message):
     assert message in cli("verify", "a").err
 
 
+def places_in(value, path=()):
+    """The path to every value in some JSON, but for the insides of those whose keys are free."""
+    yield path
+    if isinstance(value, dict | list) and not {"load", "arguments"} & set(path):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            if not ("pipes" in path and isinstance(key, str) and key not in ("pipe", "arguments")):
+                yield from places_in(value[key], (*path, key))
+
+
+def test_verify_names_any_wrong_type_or_missing_key_in_a_manifest(make):
+    make("a", TEXTS, "--pack", "concat", "--seq-length", 8)
+    file = Path("a.meta/manifest.json")
+    sound = file.read_text()
+    named_by_the_run = ("libraries", "special_ids", "dropped", "other", "splits", "inputs")
+    paths = [path for path in places_in(json.loads(sound)) if path]
+    assert ("run", "readings", 0, "splits", "train", "packing", "pad_id") in paths
+    for *parents, last in paths:
+        optional = isinstance(last, int) or last in ("arguments", "contents") or {*parents[-1:]} & {*named_by_the_run}
+        for remove in (False,) if optional else (False, True):
+            manifest = json.loads(sound)
+            parent = reduce(getitem, parents, manifest)
+            parent[last] = 0.5  # No entry is a fraction.
+            if remove:
+                del parent[last]
+            file.write_text(json.dumps(manifest))
+            with pytest.raises(DataBundleError, match=r"manifest\.json is damaged: .*overwrite"):
+                verify("a")
+
+
+def edit_manifest(change):
+    file = Path("a.meta/manifest.json")
+    manifest = json.loads(file.read_text())
+    result = change(manifest)
+    file.write_text(json.dumps(manifest))
+    return result
+
+
+def test_verify_allows_keys_that_it_does_not_know(make):
+    make()
+    for path in [(), ("splits", "train"), ("pipes", 0)]:
+        edit_manifest(lambda m, path=path: reduce(getitem, path, m["run"]["readings"][0]).update(later=[1]))
+    assert "checksums" in verify("a").passed
+
+
+def test_verify_cannot_rebuild_the_source_from_damaged_steps(cli, make):
+    make()
+    edit_manifest(lambda manifest: manifest["run"]["readings"][0]["pipes"][0].pop("arguments"))
+    assert "damaged: run.readings[0] cannot be rebuilt" in cli("verify", "a", "--source").err
+
+
+@pytest.mark.parametrize("files_too", [False, True])
+@pytest.mark.parametrize("packing", [[], ["--pack", "concat"], ["--pack", "best-fit"]])
+@pytest.mark.parametrize("parts", [[], ["--shard-size", 64], ["--split", "1,1,1"]])
+def test_verify_misses_a_pair_that_was_removed_from_the_manifest(cli, make, parts, packing, files_too):
+    make("a", [[f"number {n}", "x" * n] for n in range(1, 30)], *parts, *packing, *["--seq-length", 16] * bool(packing))
+    assert cli("verify", "a").status == 0
+    removed = edit_manifest(lambda manifest: manifest["pairs"].pop())
+    for file in list(Path().rglob(removed["name"] + ".*")) if files_too else ():
+        file.unlink()
+    outcome = cli("verify", "a")
+    assert outcome.status == 1 and "a.meta/manifest.json" in outcome.err
+
+
 @pytest.mark.parametrize("name", ["a", PAIR, PAIR + ".bin", PAIR + ".idx"])
 def test_without_a_manifest_verify_says_what_it_skipped(cli, make, name):
     make("a", TEXTS, "--no-append-eod")
@@ -102,6 +167,27 @@ def test_inspect_traces_a_token_to_its_line(cli, make):
     assert "t[[h]]ird \\x1b[31m" in shown and "\x1b" not in shown
     assert json.loads(cli("inspect", "a", "--doc", 2, "--json").out)["text"].startswith(TEXTS[2])
     assert cli("inspect", "a", "--doc", 4).status == 2
+
+
+@pytest.mark.parametrize("offset", [0, 600_003, 1_200_000])
+def test_inspect_reads_only_the_context_of_a_token_in_a_huge_document(cli, make, offset):
+    text = "0123456789" * 120_000
+    make("a", ["first", [text[n : n + 1000] for n in range(0, len(text), 1000)]])
+    found, first = inspect_shards("a", token_offset=6 + offset), max(offset - 200, 0)
+    assert found["excerpt"] == {"position": first, "document_tokens": 1_200_001}
+    assert found["ids"] == [*text.encode(), 256][first : offset + 201]
+    assert found["context"][0] == text[first:offset] and "".join(found["context"]) == found["text"]
+    assert len(found["sources"]) <= 2 and (found["position"], found["padding"]) == (offset, 0)
+    shown = cli("inspect", "a", "--token-offset", 6 + offset).out
+    token = [*text.encode(), 256][offset]
+    assert f"1,200,001 tokens from offset 6; the token asked for is its number {offset:,}, id {token}" in shown
+    assert shown.count("a.jsonl, line 2  <- here") == 1
+
+
+def test_inspect_gives_an_ordinary_document_whole(make):
+    make("a", ["x" * 5000])
+    found = inspect_shards("a", token_offset=2500)
+    assert len(found["ids"]) == 5001 and found["text"].startswith("x" * 5000) and "excerpt" not in found
 
 
 def test_inspect_gives_every_source_of_a_packed_row(cli, make):
@@ -159,7 +245,7 @@ def test_blend_divides_each_weight_among_shards_by_tokens(cli, make, tmp_path):
     train = json.loads(Path("blend.meta/megatron_data_args.json").read_text())["train"]
     assert (train[::2], train[1::2]) == (["0.6", "0.2", "0.2"], paths)
     neox = yaml.safe_load(Path("blend.meta/neox.yml").read_text())
-    assert neox == {"data_impl": "mmap", "train_data_paths": paths, "train_data_weights": [0.6, 0.2, 0.2]}
+    assert (neox["train-data-paths"], neox["train-data-weights"]) == (paths, [0.6, 0.2, 0.2])
     assert [cli("blend", *words).status for words in (["1", "a", "b"], ["0", "a"], ["a", "a"])] == [2, 2, 2]
 
 
