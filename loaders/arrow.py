@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import pyarrow as pa
 
 from databundle.batch import BadRecord, Batch, Source
 from databundle.errors import InputError
+from databundle.ids import offsets_of
 from databundle.loaders.options import Options, check_record_size
-from databundle.loaders.pieces import Entry, Format, Piece
+from databundle.loaders.pieces import MAX_RECORDS, Entry, Format, Piece
 from databundle.loaders.rows import (
     TEXT,
     TEXTS,
@@ -25,6 +27,7 @@ from databundle.loaders.rows import (
 from databundle.settings import batch_bytes
 
 _FILE_MAGIC = b"ARROW1"
+MAX_EXPANSION = 64 << 20  # How much more than it stores a part of a table may take in memory.
 
 
 def _cut(entry: Entry) -> Iterator[Piece]:
@@ -90,11 +93,54 @@ def _binary_type(kind: pa.DataType) -> pa.DataType | None:
 def cut_table(rows: pa.RecordBatch, paths: dict[str, list[str]], entry: Entry, first_row: int) -> Iterator[Piece]:
     _check_offsets(rows.select(list({path[0] for path in paths.values()})))
     columns = {name: reduce(_struct_field, path[1:], rows.column(path[0])) for name, path in paths.items()}
-    for key in entry.options.keys:
-        columns[key] = columns[key].cast(_binary_type(columns[key].type))
+    rows, source = pa.RecordBatch.from_pydict(columns), entry.source._replace(unit="row")
+    keys = entry.options.keys
+    made = sum(_shared_bytes(rows[key]) for key in keys)
+    if np.sum(made) <= rows.nbytes + MAX_EXPANSION:
+        yield from _halves(_spelled_out(rows, keys), source, first_row)
+        return
+    yield Piece(None, source, ends_borders=True)
+    batch_of_row = np.cumsum(made) // batch_bytes()
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(batch_of_row)) + 1).tolist(), len(rows)]):
+        yield from _halves(_spelled_out(rows[start:stop], keys), source, first_row + start)
+
+
+def _shared_bytes(column: pa.Array) -> Any:
+    """For each row, the size of the text that it only points to, and may share with others; 0 for a plain column."""
+    kind = column.type
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return np.frombuffer(column.buffers()[1] or b"", np.uint32)[4 * column.offset :: 4][: len(column)].astype(int)
+    if not pa.types.is_dictionary(kind) and not (kind.num_fields and np.any(inner := _shared_bytes(column.flatten()))):
+        return 0
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(kind):
+        return text_sizes(column.dictionary).take(column.indices).fill_null(0).to_numpy()
+    edges = offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
+    return np.diff(offsets_of(inner)[edges])
+
+
+def text_sizes(values: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if values.type.num_fields:  # Lists, for which the mean must do.
+        return pa.repeat(values.nbytes // max(len(values), 1), len(values))
+    return pc.binary_length(values.cast(pa.large_binary()))
+
+
+def _spelled_out(rows: pa.RecordBatch, keys: Sequence[str]) -> pa.RecordBatch:
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    for key in keys:
+        columns[key] = _as_binary(columns[key])
     rows = pa.RecordBatch.from_pydict(columns)
     rows.validate(full=True)
-    return _halves(rows, entry.source._replace(unit="row"), first_row)
+    return rows
+
+
+def _as_binary(column: pa.Array) -> pa.Array:
+    if column.type.num_fields and len(column.values) > len(column.flatten()):
+        column = pa.concat_arrays([column])  # Casting a slice of lists would cast the items outside it too.
+    return column.cast(_binary_type(column.type))
 
 
 def _check_offsets(rows: pa.RecordBatch) -> None:
@@ -118,11 +164,26 @@ def _halves(rows: pa.RecordBatch, source: Source, first_row: int) -> Iterator[Pi
     elif len(rows):
         if len(rows) == 1:
             check_record_size(rows.nbytes, source.place(first_row), "Make several rows of it.")
-        yield Piece(_parse, source, Batch(rows), rows.nbytes, first_row)  # A Batch pickles only its own slice.
+        yield _piece(rows, source, first_row)
+
+
+def _piece(rows: pa.RecordBatch, source: Source, first_row: int) -> Piece:
+    data = Batch(rows)  # A Batch pickles only its own slice.
+    return Piece(_parse, source, data, rows.nbytes, first_row, records=len(rows), divide=_divided)
+
+
+def _divided(whole: Piece) -> Iterator[Piece]:
+    for at in range(0, whole.records, MAX_RECORDS):
+        yield _piece(whole.data.rows[at : at + MAX_RECORDS], whole.source, whole.first_line + at)
 
 
 def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
-    return concatenate([_parse_piece(piece, options) for piece in pieces], options)
+    batches, bad = [], 0
+    for piece in pieces:
+        batches.append(batch := _parse_piece(piece, options))
+        if (bad := bad + len(batch.bad)) > options.max_errors:
+            break
+    return concatenate(batches, options)
 
 
 def _parse_piece(piece: Piece, options: Options) -> Batch:
@@ -138,12 +199,15 @@ def _parse_piece(piece: Piece, options: Options) -> Batch:
             columns[key] = options.conventions.documents(column)
             continue
         documents: list[Any] = []
+        refused = 0
         for row, value in enumerate(columns[key].to_pylist()):
             try:
                 documents.append(as_text(_decoded(value, key), key, options))
             except Refused as refusal:
                 documents.append(None)
                 bad.setdefault(row, BadRecord(piece.source, int(lines[row]), *refusal.args))
+                if (refused := refused + 1) > options.max_errors and row + 1 < len(table):
+                    return _parse_piece(_piece(table.rows[: row + 1], piece.source, piece.first_line), options)
         columns[key] = pa.array(documents, TEXTS if any(type(each) is list for each in documents) else TEXT)
     if bad:
         good = np.isin(np.arange(len(table)), list(bad), invert=True)

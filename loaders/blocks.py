@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import numpy.typing as npt
@@ -12,7 +13,7 @@ from databundle.batch import Source
 from databundle.errors import InputError
 from databundle.loaders import options as limits
 from databundle.loaders.files import Reader
-from databundle.loaders.pieces import Entry, Parser, Piece
+from databundle.loaders.pieces import MAX_RECORDS, Entry, Parser, Piece
 from databundle.settings import batch_bytes
 
 Offsets = npt.NDArray[np.int64]
@@ -113,27 +114,46 @@ def cut_blocks(
     *,
     boundary: Callable[[bytearray, int], int] = after_last_line,
     ending: bytes = b"\n",
+    separator: bytes = b"",
     lines_before: Callable[[], int] = int,
+    line: int = 1,
 ) -> Iterator[Piece]:
     """Pieces of whole records. `boundary(data, new)` is where the last one ends, or 0; none ended before `new`."""
-    data, line = bytearray(), 1
+    divide = partial(_divided, parser, boundary, separator)
+
+    def piece(data: Bytes) -> Piece:
+        nonlocal line
+        first, count = line, count_lines(data)
+        line += count
+        records = data.count(separator) if separator else count
+        return Piece(parser, source, data, len(data), first, count, records=records, divide=divide)
+
+    data = bytearray()
     for block in blocks:
         if not data and boundary is after_last_line and block.endswith(b"\n"):
-            yield Piece(parser, source, block, len(block), line, count := count_lines(block))
-            line += count
+            yield piece(block)
             continue
         data += block
         if end := boundary(data, len(data) - len(block)):
             rest = data[end:]
             del data[end:]
-            count = count_lines(data)
-            yield Piece(parser, source, data, end, line, count)
-            data, line = rest, line + count
+            yield piece(data)
+            data = rest
         elif len(data) > limits.MAX_RECORD_BYTES:
             limits.check_record_size(len(data), source.place(line + lines_before()), remedy)
     if data:
         data += ending
-        yield Piece(parser, source, data, len(data), line, count_lines(data))
+        yield piece(data)
+
+
+def _divided(
+    parser: Parser, boundary: Callable[[bytearray, int], int], separator: bytes, whole: Piece
+) -> Iterator[Piece]:
+    size, remedy = MAX_RECORDS // 2, "Make several records of it."
+    slices = (whole.data[at : at + size] for at in range(0, len(whole.data), size))
+    return cut_blocks(
+        slices, parser, whole.source, remedy, boundary=boundary, ending=b"", separator=separator, line=whole.first_line
+    )
 
 
 def lines_before(stream: Reader, offset: int) -> int:

@@ -5,10 +5,9 @@ import io
 import lzma
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 from databundle.errors import InputError
-from databundle.loaders.files import Reader
 
 _INPUT_BYTES = 256 << 10
 
@@ -38,21 +37,25 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 
 
-def decompressed(stream: Reader, compression: str, place: str) -> Reader:
+def decompressed(stream: BinaryIO, compression: str, place: str) -> BinaryIO:
     return io.BufferedReader(_Decompressed(stream, compression, place))
 
 
 class _Decompressed(io.RawIOBase):
     """The standard file classes take a damaged second stream for padding, and stop there without a word."""
 
-    def __init__(self, stream: Reader, compression: str, place: str) -> None:
+    def __init__(self, stream: BinaryIO, compression: str, place: str) -> None:
         self._stream = stream
         self._compression = compression
         self._place = place
+        self._position = 0
         self._decompressor = _DECOMPRESSORS[compression]()
 
     def readable(self) -> bool:
         return True
+
+    def tell(self) -> int:
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
         starved = False
@@ -80,5 +83,6 @@ class _Decompressed(io.RawIOBase):
                 ) from None
             if output:
                 buffer[: len(output)] = output
+                self._position += len(output)
                 return len(output)
             starved = True

@@ -162,11 +162,8 @@ def _record(cells: list[str], header: list[str], wanted: dict[str, int], options
 
 
 def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
-    rows = RowBuilder(options)
-    for piece in pieces:
-        for line, record, _ in piece.data:
-            rows.add(piece.source, line, record)
-    return rows.batch()
+    records = ((piece.source, line, record) for piece in pieces for line, record, _ in piece.data)
+    return RowBuilder(options).add_all(records).batch()
 
 
 CSV = Format("CSV", partial(_cut, ",", csv.QUOTE_MINIMAL))

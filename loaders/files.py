@@ -8,6 +8,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -21,7 +22,7 @@ Reader = BinaryIO
 DOWNLOADS = 8
 _REMOTE_BLOCK = 4 << 20
 _SMALL_FILE = 256 << 10
-_STALL_SECONDS = 120
+_EXPIRED = (400, 401, 403)
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "Content-MD5", "Digest", "Last-Modified", "mtime")
 
 
@@ -54,12 +55,13 @@ def look_up(address: str) -> File | bool:
         try:
             if not is_remote(address):
                 return os.path.isdir(address) or _local_file(address)
+            if is_web(address):
+                from databundle.loaders import web
+
+                return File(address, *web.describe(address))
             filesystem, path = _filesystem(address)
             info = filesystem.info(path)
-        except (FileNotFoundError, NotADirectoryError) as error:
-            # fsspec's HTTP client reports every failure as a missing file.
-            if is_web(address) and error.__cause__ and getattr(error.__cause__, "status", None) not in (404, 410):
-                raise error.__cause__ from None
+        except (FileNotFoundError, NotADirectoryError):
             if address.startswith(("s3://", "s3a://")) and not filesystem.exists(bucket := path.partition("/")[0]):
                 raise ConnectionError(f"there is no bucket {bucket!r}, or no access to it") from None
             return False
@@ -134,7 +136,13 @@ def check_unchanged(files: Sequence[File]) -> None:
 
 
 def _look_again(file: File) -> None:
-    if not isinstance(now := look_up(file.address), File):  # What was read is sound, so checkpoints may stay.
+    try:
+        now = look_up(file.address)
+    except UnavailableError as error:
+        if is_web(file.address) and getattr(error.__context__, "status", None) in _EXPIRED:
+            return  # A signed URL may run out during its own download, and then has no more to tell.
+        raise
+    if not isinstance(now, File):  # What was read is sound, so checkpoints may stay.
         raise InputError(f"{file.name} has gone since it was loaded. Put it back, or start again without it.")
     if _differ(file, now):
         raise changed(file.name)
@@ -147,53 +155,101 @@ def _differ(file: File, now: File) -> bool:
     return (sizes_known and file.size != now.size) or (versions_known and file.fingerprint != now.fingerprint)
 
 
-def open_file(file: File, *, seeking: bool = False) -> Reader:
-    """Open a file to read. One on the web is a single download, unless `seeking` and its server takes ranges."""
-    stream: Reader
+def open_file(
+    file: File, *, indexed: bool = False, compression: str | None = None
+) -> contextlib.AbstractContextManager[Reader]:
+    """Open a file, whose reading fails if it is not as it was loaded.
+
+    One on the web is a single download, unless its format is `indexed` and its server takes ranges.
+    """
+    if is_remote(file.address):
+        return _open_remote(file, indexed, compression)
     with _reaching(file.address):
-        if is_remote(file.address):
-            opened = _open_remote(file, seeking)
-            stream, size = io.BufferedReader(_Remote(opened, file.address)), getattr(opened, "size", None)
-        elif file.size < _SMALL_FILE:  # A third of the system calls, each of which hands the GIL to another thread.
-            descriptor = os.open(file.address, os.O_RDONLY)
-            try:
-                data = os.read(descriptor, file.size + 1)
-            finally:
-                os.close(descriptor)
-            stream, size = io.BytesIO(data), len(data)
-        else:
-            stream = open(file.address, "rb")  # noqa: SIM115
-            size = os.fstat(stream.fileno()).st_size
-    if size not in (None, file.size) and not is_web(file.address):
-        stream.close()
-        raise InputError(f"{file.name} has changed since it was loaded. Load it again when it is complete.")
-    return stream
+        if file.size >= _SMALL_FILE:
+            return io.BufferedReader(_Local(file))
+        descriptor = os.open(file.address, os.O_RDONLY)  # Fewer system calls, each of which hands over the GIL.
+        try:
+            data = os.read(descriptor, file.size + 1)
+            _check_open_file(file, descriptor)
+        finally:
+            os.close(descriptor)
+    if len(data) != file.size:
+        raise changed(file.name)
+    return io.BytesIO(data)
 
 
-def _open_remote(file: File, seeking: bool) -> Any:
-    filesystem, path = _filesystem(file.address)
-    web = is_web(file.address)
-    if not web or (seeking and file.size > _REMOTE_BLOCK):
-        blocks = {"block_size": _REMOTE_BLOCK, "cache_type": "blockcache", "cache_options": {"maxblocks": 8}}
-        opened = filesystem.open(path, "rb", **blocks)
-        if not web:
-            return opened
-        with contextlib.suppress(ValueError):  # How fsspec says that the server ignores ranges.
-            opened.seek(file.size - 1)
-            opened.read(1)
-            opened.seek(0)
-            return opened
-    return filesystem.open(path, "rb", block_size=0)
+def _check_open_file(file: File, descriptor: int) -> None:
+    status = os.fstat(descriptor)
+    if (status.st_size, str(status.st_mtime_ns)) != (file.size, file.fingerprint):
+        raise changed(file.name)
+
+
+class _Local(io.FileIO):
+    """Checks after each read, so that no byte of a changed file gets out, or is taken for damage."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.address)
+        self._file = file
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer)
+        _check_open_file(self._file, self.fileno())
+        return count or 0
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        _check_open_file(self._file, self.fileno())
+        return data
+
+
+@contextlib.contextmanager
+def _open_remote(file: File, indexed: bool, compression: str | None) -> Iterator[Reader]:
+    blocks = {"block_size": _REMOTE_BLOCK, "cache_type": "blockcache", "cache_options": {"maxblocks": 8}}
+    try:
+        with contextlib.ExitStack() as stack:
+            with _reaching(file.address):
+                if is_web(file.address):
+                    stream = _open_web(file, indexed, compression, blocks, stack)
+                else:
+                    filesystem, path = _filesystem(file.address)
+                    opened = filesystem.open(path, "rb", **blocks)
+                    stream = stack.enter_context(io.BufferedReader(_Remote(opened, file.address)))
+                    if _differ(file, _remote_file(file.address, getattr(opened, "details", {"size": file.size}))):
+                        raise changed(file.name)
+            yield stream
+    except DataBundleError as error:  # A change looks like damage, or like a failed request.
+        if not is_web(file.address) or isinstance(error, InputError):
+            with contextlib.suppress(UnavailableError):
+                _look_again(file)
+        raise
+    if not file.address.startswith(("s3://", "s3a://")):  # s3fs makes each request depend on the ETag.
+        _look_again(file)
+
+
+def _open_web(
+    file: File, indexed: bool, compression: str | None, blocks: Mapping[str, Any], stack: contextlib.ExitStack
+) -> Reader:
+    from databundle.loaders import web
+
+    def on_response(size: int, version: str | None) -> None:
+        if _differ(file, File(file.address, size, version)):  # An encoded or partial answer may have its own version.
+            _look_again(file)
+
+    start = partial(web.Download, file.address, file.size, on_response)
+    if indexed and not compression and file.size > _REMOTE_BLOCK and web.takes_ranges(file.address, file.size):
+        ranges = web.Ranges(file.address, file.size, start, **blocks)
+        return stack.enter_context(io.BufferedReader(_Remote(ranges, file.address)))
+    download = start(is_gzip=compression == "gzip", proves_end=indexed or bool(compression))
+    body = stack.enter_context(io.BufferedReader(_Remote(download, file.address)))
+    return stack.enter_context(web.decoded(body, download, file.name, compression))
 
 
 def _filesystem(address: str) -> tuple[Any, str]:
     if not is_web(address):
         return open_filesystem(address)
-    import aiohttp
-    import fsspec
+    from databundle.loaders import web
 
-    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=_STALL_SECONDS)  # By default, five minutes in all.
-    return fsspec.filesystem("http", client_kwargs={"timeout": timeout}, use_listings_cache=False), address
+    return web.filesystem(), address
 
 
 class _Remote(io.RawIOBase):
@@ -207,7 +263,7 @@ class _Remote(io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
-        return type(self._opened).__name__ != "HTTPStreamFile"
+        return bool(self._opened.seekable())
 
     def seek(self, offset: int, whence: int = 0) -> int:
         return int(self._opened.seek(offset, whence))

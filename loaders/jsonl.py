@@ -48,12 +48,13 @@ def parse(pieces: Sequence[Piece], options: Options) -> Batch:
 
 
 def parse_plainly(pieces: Sequence[Piece], options: Options) -> Batch:
-    rows = RowBuilder(options)
-    for piece in pieces:
-        for number, line in enumerate(piece.data.split(b"\n"), piece.first_line):
-            if line and not line.isspace():
-                rows.add(piece.source, number, _record(line, options))
-    return rows.batch()
+    records = (
+        (piece.source, number, _record(line, options))
+        for piece in pieces
+        for number, line in enumerate(piece.data.split(b"\n"), piece.first_line)
+        if line and not line.isspace()
+    )
+    return RowBuilder(options).add_all(records).batch()
 
 
 def _integer(digits: str) -> int | float:

@@ -80,6 +80,7 @@ def load(
         encoding=encoding,
         split_docs=split_docs,
         doc_separator=doc_separator,
+        max_errors=allowed_errors,
     )
     finder = Finder(options, None if output_prefix is None else absolute(str(output_prefix)))
     if isinstance(given, dict):

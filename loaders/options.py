@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ class Options:
     encoding: str = "utf-8"
     split_docs: str | None = None
     doc_separator: str | None = None
+    max_errors: int = sys.maxsize  # A batch with more bad records fails its run, so parsing stops there.
 
     def __post_init__(self) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,18 +12,18 @@ from typing import NamedTuple
 from databundle.addresses import is_remote
 from databundle.batch import Batch, Source
 from databundle.loaders.blocks import lines_before
-from databundle.loaders.files import File, is_web, open_file
+from databundle.loaders.files import DOWNLOADS, File, is_web, open_file
 from databundle.loaders.json_array import JSON
 from databundle.loaders.jsonl import JSON_LINES
 from databundle.loaders.options import Options
-from databundle.loaders.pieces import Entry, Kind, Piece, Pieces, cut, grouped, read_ahead
+from databundle.loaders.pieces import MAX_RECORDS, Entry, Kind, Piece, Pieces, cut, grouped, read_ahead
 from databundle.loaders.rows import RowBuilder, concatenate
 from databundle.loaders.text import PLAIN_TEXT
 from databundle.partition import Chunk, Partition
 from databundle.settings import batch_bytes, core_count, partition_bytes
 
 _USUAL_EXPANSION = 4
-_DOWNLOADS = 8
+_LEAST_RECORD_BYTES = 64
 
 
 class Input(NamedTuple):
@@ -65,7 +66,7 @@ def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
     file, kind, options = each
     source = Source(file.name)
     done, end = start, file.size if stop is None else stop
-    with open_file(file, seeking=kind.format.seeks and not kind.compression) as stream:
+    with open_file(file, indexed=kind.format.seeks, compression=kind.compression) as stream:
         for piece in cut(Entry(stream, source, kind, options, start, stop)):
             piece.stored_bytes = max(min(stream.tell(), end) - done, 0)
             done += piece.stored_bytes
@@ -80,9 +81,13 @@ class _Chunk(Chunk):
     options: Options
     within: _Range | None = None
     lines_read: int = 0
+    ends_at_border: bool = True
 
     def __post_init__(self) -> None:
         self.nbytes = sum(piece.nbytes for piece in self.pieces)
+        if (records := _records(self.pieces)) > MAX_RECORDS // 2:
+            self.nbytes = max(self.nbytes, records * _LEAST_RECORD_BYTES)
+        self.max_errors = self.options.max_errors
         self.stored_bytes = sum(piece.stored_bytes for piece in self.pieces)
 
     def read(self) -> Batch:
@@ -100,9 +105,30 @@ class _Chunk(Chunk):
             return lines_before(stream, self.within.start)
 
 
-def _groups(pieces: Pieces) -> Iterator[list[Piece]]:
+def _chunks(pieces: Pieces, options: Options, within: _Range | None = None) -> Iterator[Chunk]:
     least = batch_bytes() >> 15  # Empty files must not pile up without end.
-    return grouped(pieces, lambda piece: max(piece.nbytes, least) if piece.parser else 0, batch_bytes())
+    lines, has_borders = 0, True
+    for group in grouped(pieces, lambda piece: max(piece.nbytes, least) if piece.parser else 0, batch_bytes()):
+        has_borders = has_borders and not any(piece.ends_borders for piece in group)
+        shares = deque([group] if _records(group) <= MAX_RECORDS else _shares(group))
+        del group  # It may be a huge document.
+        while shares:
+            lines += sum(piece.line_count for piece in shares[0]) if within else 0
+            yield _Chunk(shares.popleft(), options, within, lines, has_borders and not shares)
+
+
+def _records(pieces: Sequence[Piece]) -> int:
+    return sum(piece.records for piece in pieces)
+
+
+def _shares(group: list[Piece]) -> Iterator[list[Piece]]:
+    """A batch of very many records as several."""
+    pieces: list[Piece] = []
+    for piece in group:
+        parts = list(piece.divide(piece)) if piece.divide and piece.records > MAX_RECORDS // 2 else [piece]
+        parts[-1].stored_bytes = piece.stored_bytes
+        pieces += parts
+    return grouped(pieces, lambda piece: piece.records, MAX_RECORDS)
 
 
 class _Files(Partition):
@@ -114,9 +140,9 @@ class _Files(Partition):
         self.stored_bytes = sum(each.file.size for each in inputs)
 
     def chunks(self) -> Iterator[Chunk]:
-        threads = max(core_count(), _DOWNLOADS * is_remote(self._inputs[0].file.address))
+        threads = max(core_count(), DOWNLOADS * is_remote(self._inputs[0].file.address))
         pieces = read_ahead(self._inputs, partial(_weight, batch_bytes()), _pieces, threads)
-        return map(partial(_Chunk, options=self._options), _groups(pieces))
+        return _chunks(pieces, self._options)
 
 
 class _Range(Partition):
@@ -130,8 +156,4 @@ class _Range(Partition):
         self.continues = start > 0 and not each.kind.format.seeks
 
     def chunks(self) -> Iterator[Chunk]:
-        lines = 0
-        for pieces in _groups(_pieces(self.input, self.start, self._stop)):
-            lines += sum(piece.line_count for piece in pieces)
-            yield _Chunk(pieces, self.input.options, self, lines)
-            del pieces
+        return _chunks(_pieces(self.input, self.start, self._stop), self.input.options, self)

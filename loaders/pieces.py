@@ -28,6 +28,9 @@ Item = TypeVar("Item")
 Pieces = Generator["Piece", None, None]
 Parser = Callable[[Sequence["Piece"], Options], Batch]
 
+# A row costs a few hundred bytes on its way, however short it is.
+MAX_RECORDS = 1 << 17
+
 # What the archive and table libraries raise on damaged bytes.
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pa.ArrowException),
@@ -46,6 +49,9 @@ class Piece:
     first_line: int = 1
     line_count: int = 0  # Only where the data is lines.
     stored_bytes: int = 0
+    records: int = 1  # At most this many, where they may be very small.
+    divide: Callable[[Piece], Iterator[Piece]] | None = None  # Into pieces of about MAX_RECORDS at most.
+    ends_borders: bool = False  # What follows is cut by the bytes that it makes, so no checkpoint may lie in it.
 
 
 class Format(NamedTuple):

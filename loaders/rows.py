@@ -95,7 +95,15 @@ class RowBuilder:
         self._places: list[tuple[int, int]] = []
         self._bad: list[BadRecord] = []
 
-    def add(self, source: Source, line: int, record: Any) -> None:
+    def add_all(self, records: Iterable[tuple[Source, int, Any]]) -> "RowBuilder":
+        """Stops at the bad record that is one too many."""
+        for source, line, record in records:
+            self._add(source, line, record)
+            if len(self._bad) > self._options.max_errors:
+                break
+        return self
+
+    def _add(self, source: Source, line: int, record: Any) -> None:
         """`record` is a dict, a bare text, or the Refused that stands for one."""
         try:
             self._rows.append(self._row(record))

@@ -37,7 +37,9 @@ def _cut(entry: Entry) -> Iterator[Piece]:
     if options.split_docs == "paragraph":
         return cut(boundary=_after_last_paragraph)
     if options.doc_separator:
-        return cut(boundary=partial(_after_last_separator, _separator(options)), ending=b"")
+        separator = _separator(options)
+        boundary = partial(_after_last_separator, separator)
+        return cut(boundary=boundary, ending=b"", separator=separator)
     return whole_document(blocks, entry.source)
 
 
@@ -129,6 +131,9 @@ def text_batch(
                 if source.unit == "line":
                     line = max(line, 1) + error.object.count(b"\n", 0, error.start)
                 bad.append(BadRecord(source, line, *invalid_bytes(error, options).args))
+                if len(bad) > options.max_errors:
+                    valid[row:] = False
+                    break
         documents, source_of_row, lines = documents.filter(valid), source_of_row[valid], lines[valid]
     columns = dict.fromkeys(options.fields, pa.nulls(len(documents)))
     columns[dict(options.columns).get(options.lone_key, options.lone_key)] = documents.view(TEXT)

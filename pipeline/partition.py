@@ -1,5 +1,6 @@
 """What a loader hands to the core: descriptions of input that can be read alone, anywhere."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ class Chunk(ABC):
 
     nbytes: int  # Roughly its size in memory once read: bounds the queues and spaces the checkpoints.
     stored_bytes: int  # Its share of the partition's `stored_bytes`: moves the progress bar.
+    max_errors: int = sys.maxsize  # With more bad records than this, its batch may be incomplete: the run must fail.
+    # Checkpoints count the chunks that end at a border, and lie only there. Borders are the same in every release.
+    ends_at_border: bool = True
 
     @abstractmethod
     def read(self) -> Batch:
@@ -38,6 +42,18 @@ class Partition(ABC):
     @abstractmethod
     def chunks(self) -> Iterator[Chunk]:
         """The same chunks on every call. One thread runs this, so parsing belongs in `Chunk.read`."""
+
+    def chunks_after(self, borders: int) -> Iterator[Chunk]:
+        """The chunks that follow a checkpoint."""
+        chunks = self.chunks()
+        while borders:
+            if (at_border := next((chunk.ends_at_border for chunk in chunks), None)) is None:
+                raise UnsoundWorkError(
+                    "The unfinished work ends at a place in the input that this version cannot find. "
+                    "Run the command again with --overwrite to start afresh."
+                )
+            borders -= at_border
+        return chunks
 
 
 class InputFile(NamedTuple):

@@ -1,6 +1,7 @@
 """A stage maps one batch to the next; `process` takes a chunk through a list of them."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -46,7 +47,7 @@ class Stage(ABC):
 def process(chunk: Chunk, stages: Sequence[Stage], *, skip_bad: bool) -> Batch:
     batch = chunk.read()
     if ("", READ) not in batch.counts:
-        batch = _account(batch, {stage.repairs for stage in stages})
+        batch = _account(batch, {stage.repairs for stage in stages}, chunk.max_errors)
     if batch.bad and not skip_bad:
         first = min(batch.bad, key=lambda record: record.line) if _one_source(batch.bad) else batch.bad[0]
         place = first.source.place(first.line + chunk.lines_before())
@@ -64,18 +65,19 @@ def _one_source(records: Sequence[BadRecord]) -> bool:
     return len({record.source for record in records}) == 1
 
 
-def _account(batch: Batch, repaired: set[str | None]) -> Batch:
+def _account(batch: Batch, repaired: set[str | None], max_errors: int) -> Batch:
     """Count a batch fresh from its loader, and reject the lone surrogates that no stage will repair."""
     batch = batch.counted(READ, len(batch) + len(batch.bad))
     for name in batch.fields:
         if unrepaired(name) in batch and name not in repaired:
             damaged = batch[unrepaired(name)].is_valid()
             detail = f"{name!r} has a lone surrogate, which is not text. --ftfy repairs it."
-            bad = [BadRecord(*batch.place(row), "lone surrogate", detail) for row in np.flatnonzero(damaged).tolist()]
+            listed = np.flatnonzero(damaged).tolist()[: max_errors + 1]  # With more, the run fails anyway.
+            bad = [BadRecord(*batch.place(row), "lone surrogate", detail) for row in listed]
             rows = batch.without(unrepaired(name)).rows.filter(~np.asarray(damaged))
             batch = replace(batch, rows=rows, bad=(*batch.bad, *bad))
-    for record in batch.bad:
-        batch = batch.counted(DROPPED + record.reason, 1)
+    for reason, count in Counter(record.reason for record in batch.bad).items():
+        batch = batch.counted(DROPPED + reason, count)
     return batch
 
 

@@ -26,6 +26,11 @@ class Reading:
         return [batch.place(row)[1] for batch in self.batches for row in range(len(batch))]
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("databundle.loaders.web.PAUSES", (0, 0, 0, 0))
+
+
 @pytest.fixture(scope="session")
 def read():
     return Reading

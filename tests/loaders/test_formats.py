@@ -238,6 +238,7 @@ FUZZED = {name: FILES[name] for name in CHECKSUMMED} | {
 @pytest.mark.parametrize("name", FUZZED)
 def test_fuzzed_input_ends_in_valid_text_or_our_own_error(name, write):
     chance, data = random.Random(name), FUZZED[name]()
+    refused = 0
     for _ in range(60):
         options = chance.choice([{}, {"split_docs": "paragraph"}, {"doc_separator": ","}, {"encoding": "gb18030"}])
         try:
@@ -245,10 +246,12 @@ def test_fuzzed_input_ends_in_valid_text_or_our_own_error(name, write):
             texts = [text for batch in stream_of(bundle["train"]).batches(1) for text in batch["text"].to_pylist()]
         except InputError as error:
             assert name in str(error)
+            refused += 1
         else:
             assert all(isinstance(text, str | list) for text in texts)
             if name in CHECKSUMMED and "encoding" not in options and name != "mixed.tgz":
                 assert texts == DOCUMENTS
+    assert refused or name in ("a.jsonl", "a.txt", "a.csv")  # In those, such damage can be skipped.
 
 
 def test_members_of_no_known_format_are_reported_and_counted(write, read, caplog):
@@ -256,9 +259,9 @@ def test_members_of_no_known_format_are_reported_and_counted(write, read, caplog
         result = read(write(name, pack({"logo.png": b"\xff", "a.txt": b"one"})))
         assert result.texts == ["one"]
         assert sum(batch.counts["", "archive members skipped"] for batch in result.batches) == 1
-        assert f"{name}, as links or of no known format (see --format): logo.png" in caplog.text
+        assert f"{name}, as links or of no known format (see format): logo.png" in caplog.text
         only = write(name, pack({"dump.xml": b"<a/>"}))
-        with pytest.raises(InputError, match=r"only dump\.xml.*--format text"):
+        with pytest.raises(InputError, match=r"only dump\.xml.*format=.text"):
             read(only)
         assert read(only, format="text").texts == ["<a/>"]
 

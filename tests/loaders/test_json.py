@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -35,7 +36,7 @@ def both_ways(lines, keys=("text",), conventions=None):
 
 @given(st.lists(st.tuples(st.text(), values), min_size=1), st.booleans(), st.booleans(), st.booleans())
 def test_arrow_takes_clean_lines_and_agrees_with_python(rows, ascii_only, lists, neox):
-    records = [{"text": [text, ""][: len(text)] if lists else text, "a": {"b": text}, "c": str(c)} for text, c in rows]
+    records = [{"text": [text, ""][: len(text)] if lists else text, "a": {"b": text}, "c": c} for text, c in rows]
     lines = [json.dumps(record, ensure_ascii=ascii_only).encode() for record in records]
     assert both_ways([*lines, b"", *lines], ("text", "a.b"), NeoX() if neox else None)
 
@@ -59,12 +60,23 @@ def test_arrow_accepts_nothing_that_python_reads_differently(form):
     assert not both_ways([b'{"text":"a"}{"text":"b"}', b'{"text":"c","x":{}', b"}"])
 
 
-@settings(max_examples=200)
-@given(values, st.integers(0, 60), st.integers(0, 2), st.sampled_from([*b'"\\{}[],: \nn0e-\xff', None]))
-def test_arrow_agrees_with_python_on_damaged_lines(value, at, removed, added):
-    line = bytearray(json.dumps({"x": value, "text": "a"}).encode())
-    line[at : at + removed] = b"" if added is None else bytes([added])
-    both_ways([b'{"text":"a"}', *bytes(line).split(b"\n")])
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"text":"a\\n\\u00e9"}',
+        b'{"x":[null,-10.5e1,{"y":true}],"text":"a"}',
+        b'{"text":"a","x\\"":"' + b"b" * 64 + b'\\\\"}',
+    ],
+    ids=["the text", "other values", "a long string"],
+)
+def test_arrow_agrees_with_python_on_damaged_lines(line):
+    """Changes of one byte, at each place: Arrow must agree on those that it takes, and take none that Python refuses."""
+    news = [b"", *(bytes([byte]) for byte in b'"\\{}[],: \nn0e-\xff')]
+    chance, places = random.Random(line), [at for at in range(len(line)) if line[at - 1 : at + 2] != b"bbb"]
+    damaged = {line[:at] + new + line[at + chance.randrange(2) :] for at in places for new in chance.sample(news, 6)}
+    taken = {each for each in damaged - {line} if both_ways([b'{"text":"a"}', *each.split(b"\n")])}
+    assert 10 <= len(taken) <= len(damaged) - 50
+    assert all(isinstance(json.loads(each)["text"], str) for each in taken)
 
 
 @settings(max_examples=80)
@@ -92,14 +104,14 @@ def test_a_bad_array_names_its_place(data, message, write, read, any_batches):
 
 BAD = {
     b'{"text": "a"': ("bad JSON", "Bad JSON: Expecting ',' delimiter at character 13"),
-    b'{"Text": "a", "id": 1}': ("missing key", "keys found are: 'Text', 'id'. Did you mean --json-keys 'Text'"),
+    b'{"Text": "a", "id": 1}': ("missing key", "keys found are: 'Text', 'id'. Did you mean json_keys.*Text"),
     b'{"text": null}': ("not text", "'text' is null"),
     b'{"text": 7}': ("not text", "'text' is a number"),
     b'{"text": ["a", 1]}': ("not text", "a list with other things"),
-    b'{"text": {"body": "a"}}': ("not text", "--json-keys 'text.body'"),
-    b"[1]": ("not text", "--format json"),
-    b'{"text": "\\ud800"}': ("lone surrogate", "--ftfy"),
-    b'{"text": "caf\xe9"}': ("invalid bytes", r"Byte 14 of the line \(0xe9\).*--encoding"),
+    b'{"text": {"body": "a"}}': ("not text", "json_keys.*text.body"),
+    b"[1]": ("not text", "format=.json"),
+    b'{"text": "\\ud800"}': ("lone surrogate", "FixText.* repairs"),
+    b'{"text": "caf\xe9"}': ("invalid bytes", r"Byte 14 of the line \(0xe9\).*with encoding"),
     b'{"text": "a", "x": ' + b"[" * 200 + b"]" * 200 + b"}": ("nested too deeply", "limit of 200 levels"),
     b"[" * 5_000: ("nested too deeply", "limit of 200 levels"),
 }
@@ -120,7 +132,7 @@ def test_a_bad_record_stops_the_run_at_its_true_line_or_is_skipped(line, write, 
 def test_max_errors_is_exact(write, read):
     path = write("a.jsonl", '"a"\n?\n?\n')
     assert read(path, on_error="skip", max_errors=2).texts == ["a"]
-    with pytest.raises(RecordError, match=r"line 3.*--max-errors"):
+    with pytest.raises(RecordError, match=r"line 3.*max_errors"):
         read(path, on_error="skip", max_errors=1)
 
 

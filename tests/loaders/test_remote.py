@@ -14,7 +14,7 @@ import pytest
 
 from databundle import write_megatron
 from databundle.dataset import stream_of
-from databundle.errors import InputError, UnavailableError
+from databundle.errors import InputError, UnavailableError, UnsoundWorkError
 from databundle.loaders import files, load
 from databundle.pipes import Tokenize
 
@@ -154,6 +154,20 @@ def test_a_forked_worker_counts_the_lines_before_a_bad_record(s3_server, use_s3,
     s3.pipe("damaged/a.jsonl", b'{"text": "fine"}\n' * 1000 + b"{oops\n")
     with pytest.raises(InputError, match="line 1001: Bad JSON"):
         write_megatron(Tokenize("byte").process(load("s3://damaged/a.jsonl")), tmp_path / "a", num_proc=2)
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_an_object_that_is_replaced_by_one_of_its_size(when, s3_server, use_s3, small_batches, monkeypatch):
+    monkeypatch.setattr(files, "_REMOTE_BLOCK", 4096)
+    s3 = use_s3(s3_server)
+    s3.mkdir(when)
+    s3.pipe(f"{when}/a.jsonl", LINES)
+    batches = stream_of(load(f"s3://{when}/a.jsonl")["train"]).batches(1)
+    if when == "during":
+        next(batches)
+    s3.pipe(f"{when}/a.jsonl", LINES.replace(b"doc", b"Doc"))
+    with pytest.raises(UnsoundWorkError, match=r"a\.jsonl has changed"):
+        list(batches)
 
 
 def test_s3_listings_go_past_a_thousand_keys(s3_server, use_s3):

@@ -50,7 +50,7 @@ def test_text_is_split_alike_for_any_batch_size(tmp_path_factory, read, files, o
 @pytest.mark.parametrize("split", [None, "line", "paragraph"])
 def test_invalid_bytes_name_their_line_and_the_flag(split, write, read, any_batches):
     path = write("a.txt", b"one\r\n\ntwo\ncaf\xe9\n\nlast")
-    with pytest.raises(InputError, match=r"a\.txt, line 4: Byte 4 of the line \(0xe9\).*--encoding"):
+    with pytest.raises(InputError, match=r"a\.txt, line 4: Byte 4 of the line \(0xe9\).*with encoding"):
         read(path, split_docs=split)
     assert "café" in "".join(read(path, split_docs=split, encoding="cp1252").texts)
     kept = {None: [], "line": ["one", "two", "last"], "paragraph": ["one", "last"]}
@@ -61,7 +61,7 @@ def test_invalid_bytes_name_their_line_and_the_flag(split, write, read, any_batc
 def test_other_encodings_are_named_and_never_guessed(name, text, write, read):
     path = write(name, text.encode("utf-16"))
     assert read(path, encoding="utf-16").texts == ["é"]
-    with pytest.raises(InputError, match="pass --encoding utf-16"):
+    with pytest.raises(InputError, match='pass encoding="utf-16"'):
         read(path)
     with pytest.raises(InputError, match="not valid ascii"):
         read(write(name, text), encoding="ascii")
@@ -110,7 +110,7 @@ def test_csv_bad_rows_have_true_lines(write, read, any_batches):
     [
         ('text\na\n"b\nc\nd\n', "line 3: a quote is never closed"),
         ('text\na\n"b\nc\nd "e" f\n', "line 3: a quote is never closed"),
-        ("id:text\n1:a\n", "columns found are: 'id:text'.*--delimiter"),
+        ("id:text\n1:a\n", "columns found are: 'id:text'.*delimiter names"),
         ("My corpus\nid,text\n", "first row must name the columns"),
         ("text,text\na,b\n", "2 columns are called 'text'"),
     ],
@@ -123,7 +123,7 @@ def test_a_csv_that_skipping_cannot_mend(data, message, write, read):
 def test_long_cells_and_tsv_without_quoting(write, read):
     assert read(write("a.csv", f"text\n{'x' * 300_000}")).texts == ["x" * 300_000]
     path = write("a.tsv", 'id\ttext\n1\t"Hi" she said\n')
-    with pytest.raises(InputError, match=r"line 2.*--format rawtsv"):
+    with pytest.raises(InputError, match=r"line 2.*format=.rawtsv"):
         read(path)
     assert read(path, format="rawtsv").texts == ['"Hi" she said']
 
