@@ -31,9 +31,11 @@ class Program:
     weigh: bool = False  # Whether it gets a run for measuring memory.
     environment: Mapping[str, str] = field(default_factory=dict)
     prepare: Callable[[Path], None] | None = None  # Called with the folder before each run, and not timed.
+    may_refuse: bool = False  # Whether a plain error message counts as a result.
 
     times: list[float] = field(default_factory=list, init=False)
     memory: Memory = field(default=Memory(), init=False)
+    refused: bool = field(default=False, init=False)
     bin_bytes: int = field(default=0, init=False)
     manifest: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -45,7 +47,8 @@ class Program:
         sampled = self.weigh or self.seconds > _LEAST_SAMPLES * _SPARSE_SAMPLING
         memory = [f"{'' if self.weigh else '≥ '}{size:,.0f}" if sampled else "" for size in self.memory]
         spread = f"{min(self.times):.2f} to {max(self.times):.2f}" if len(self.times) > 1 else ""
-        return f"| {self.name} | {self.seconds:.2f} | {spread} | {len(self.times)} | {' | '.join(memory)} |"
+        name = self.name + " (refused)" * self.refused
+        return f"| {name} | {self.seconds:.2f} | {spread} | {len(self.times)} | {' | '.join(memory)} |"
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Bench:
     corpora: Corpora
     repeats: int
     patience: float
+    weighs_timed_runs: bool = False  # Saves a run, where times need not be exact.
     misses: int = 0
     warm: set[str] = field(default_factory=set)
 
@@ -72,12 +76,15 @@ class Bench:
         digests: dict[tuple[str | None, str], dict[str, str]] = {}
         spent = dict.fromkeys(map(id, programs), 0.0)
         for program in programs:
-            if program.weigh:
+            if self.weighs_timed_runs:
+                program.weigh = True
+            elif program.weigh:
                 self._run(program, _CLOSE_SAMPLING)
+        interval = _CLOSE_SAMPLING if self.weighs_timed_runs else _SPARSE_SAMPLING
         for _ in range(self.repeats):
             for program in programs:
                 if spent[id(program)] < self.patience:
-                    wall, seconds, found = self._run(program, _SPARSE_SAMPLING)
+                    wall, seconds, found = self._run(program, interval)
                     program.times.append(seconds)
                     spent[id(program)] += wall
                     if program.output and not found:
@@ -101,7 +108,9 @@ class Bench:
         try:
             if program.prepare:
                 program.prepare(folder)
-            cost = measure(program.command, folder, {**self.environment, **program.environment}, interval)
+            environment = {**self.environment, **program.environment}
+            cost = measure(program.command, folder, environment, interval, program.may_refuse)
+            program.refused = cost.refused
             program.memory = program.memory.peak(cost.memory)
             program.bin_bytes = sum(path.stat().st_size for path in folder.glob("*.bin"))
             for path in folder.glob("*.meta/manifest.json"):

@@ -96,6 +96,11 @@ class Corpora:
 
         return self._kept(f"{size}-bytes-of-words.jsonl", lambda path: _write_jsonl(path, texts()))
 
+    def made(self, name: str, count: int, build: Callable[[Path, int], object]) -> Path:
+        """A file of `count` things, which owes nothing to the mix."""
+        count = self._scaled(count)
+        return _in_page_cache(_built(self.folder / "made" / f"{count}-{name}", lambda path: build(path, count)))
+
     def _scaled(self, amount: int) -> int:
         return max(1, round(amount * self.scale))
 

@@ -36,6 +36,7 @@ class Cost(NamedTuple):
     seconds: float
     memory: Memory
     printed: str
+    refused: bool
 
 
 def tree_memory(root: int) -> Memory:
@@ -60,7 +61,9 @@ def started(command: Command, environment: Mapping[str, str], **options: Any) ->
                 os.killpg(child.pid, signal.SIGKILL)
 
 
-def measure(command: Command, folder: Path, environment: Mapping[str, str], interval: float) -> Cost:
+def measure(
+    command: Command, folder: Path, environment: Mapping[str, str], interval: float, may_refuse: bool = False
+) -> Cost:
     """Memory is sampled every `interval` seconds. A sample walks the page tables, so many of them slow a run."""
     peak, finished = Memory(), threading.Event()
 
@@ -78,7 +81,9 @@ def measure(command: Command, folder: Path, environment: Mapping[str, str], inte
             finished.set()
         out.seek(0)
         err.seek(0)
-        if child.returncode:
+        errors = err.read()
+        refused = may_refuse and child.returncode in (1, 2) and not re.search("Traceback|panicked", errors)
+        if child.returncode and not refused:
             shown = shlex.join(map(str, command))
-            raise CaseError(f"`{shown}` ended with status {child.returncode}:\n\n```\n{err.read()[-2000:]}\n```")
-        return Cost(seconds, peak, out.read())
+            raise CaseError(f"`{shown}` ended with status {child.returncode}:\n\n```\n{errors[-2000:]}\n```")
+        return Cost(seconds, peak, out.read(), refused)

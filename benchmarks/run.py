@@ -18,6 +18,7 @@ import platformdirs
 from bench import Bench
 from cases import CASES
 from corpora import Corpora
+from extremes import EXTREMES
 from measure import CaseError
 
 from databundle.settings import core_count
@@ -29,7 +30,7 @@ def parse() -> argparse.Namespace:
         description=__doc__, epilog=f"cases:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
     work = platformdirs.user_cache_path("databundle-benchmarks")
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all of them")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all; `extremes` is those on extreme input")
     parser.add_argument("--corpus", type=Path, help="a folder that has mix.jsonl, mix10.jsonl and single.zip")
     parser.add_argument("--wikipedia", type=Path, help="a zip of Wikipedia XML, such as enwik8.zip, to mix in")
     parser.add_argument("--work", type=Path, default=work, help="for environments and corpora (default: %(default)s)")
@@ -39,6 +40,7 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--scale", type=float, default=1, help="use this share of each corpus, to try the cases out")
     args = parser.parse_args()
+    args.cases = [name for given in args.cases for name in (EXTREMES if given == "extremes" else [given])]
     if unknown := [name for name in args.cases if name not in CASES]:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
     if args.repeats < 1 or args.patience <= 0 or not 0 < args.scale <= 1:
@@ -63,7 +65,7 @@ def main() -> int:
     corpora = Corpora(work / "corpora", args.corpus and args.corpus.resolve(), args.wikipedia, args.scale)
     bench = Bench(work, corpora, args.repeats, args.patience)
     print(f"# Benchmarks\n\n{machine()}\n")
-    print("Memory is the peak proportional set size of the process tree, in a run that is not timed.")
+    print("Memory is the peak proportional set size of the process tree, in a run that is not timed (extremes aside).")
     print("A figure with ≥ was sampled every two seconds in the timed runs instead.")
     if args.scale < 1:
         print(f"\n**Only {args.scale:g} of each corpus is used, so the targets do not apply.**")
