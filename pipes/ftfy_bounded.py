@@ -5,6 +5,7 @@ that bounds this, so its own code runs here in a second copy of its modules, whi
 """
 
 import importlib.util
+import os
 import re
 import threading
 import unicodedata
@@ -19,10 +20,11 @@ from databundle.tokenizers.characters import nfc
 MOST_PASSES = 32
 LEAST_LENGTH = 8192  # A shorter line may take as much work as one of this length.
 
+_PASSES_BEFORE_TRIAL = 2
 _KEPT_LAYERS = 2
 _NEST = re.compile(rf"&(?:amp;){{{_KEPT_LAYERS + 1},}}+")
 
-_line = threading.local()  # The work left for the line at hand, and its text after the last unescaping.
+_line = threading.local()  # For the line at hand: the work left, the long passes made, and its last unescaped text.
 
 
 class _TooDeepError(Exception):
@@ -43,7 +45,7 @@ def fix_text(text: str, config: ftfy.TextFixerConfig, row: int) -> str:
 
 
 def _fix_line(line: str, config: ftfy.TextFixerConfig) -> Any:
-    _line.work, _line.unescaped = MOST_PASSES * max(len(line), LEAST_LENGTH), None
+    _line.work, _line.unescaped, _line.long_passes = MOST_PASSES * max(len(line), LEAST_LENGTH), None, 0
     return _plain_fix_line(line, config)
 
 
@@ -51,7 +53,19 @@ def _counted_pass(text: str, config: ftfy.TextFixerConfig) -> Any:
     _line.work -= len(text)
     if _line.work < 0:
         raise _TooDeepError
-    return _plain_pass(text, config)
+    result = _plain_pass(text, config)
+    if len(text) > 4 * LEAST_LENGTH and result.text != text:
+        _line.long_passes += 1
+        if _line.long_passes == _PASSES_BEFORE_TRIAL:
+            _try_excerpt(text, len(os.path.commonprefix([text, result.text])), config)
+    return result
+
+
+def _try_excerpt(text: str, position: int, config: ftfy.TextFixerConfig) -> None:
+    """Passes over mojibake are slow, and the text around a change shows far sooner that there would be too many."""
+    work, _line.work = _line.work, MOST_PASSES * LEAST_LENGTH
+    _ftfy.fix_encoding(text[max(position - LEAST_LENGTH // 4, 0) :][: LEAST_LENGTH // 2], config)
+    _line.work = work
 
 
 def _unescape_html(text: str) -> str:

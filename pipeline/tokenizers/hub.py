@@ -34,7 +34,7 @@ _NICKNAMES = dict.fromkeys(("neox", "gpt-neox", "neox-20b", "pythia"), "20B")
 
 
 class _RefusedError(UnavailableError):
-    """The Hub answered, with a 403."""
+    """The Hub answered, with a 403 or 404 that gives no reason."""
 
 
 def is_hub_name(name: str) -> bool:
@@ -75,16 +75,14 @@ class Repository:
         except Exception as error:  # The client lets the errors of its HTTP library through.
             if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
                 return None
-            response = getattr(error.__cause__ or error, "response", None)
-            if (
-                getattr(response, "status_code", None) == HTTPStatus.FORBIDDEN
-            ):  # The client calls this a lost connection.
+            status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+            if status == HTTPStatus.FORBIDDEN:  # The client calls this a lost connection.
                 raise _RefusedError(
                     f"The tokenizer {self.name!r} is no file or folder, and the Hub refuses access to it (403)."
                     f"{suggestion(self.name)} If the name is right, the model is gated or private. {_ACCESS}"
                 ) from None
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise UnavailableError(
+            raise (_RefusedError if status == HTTPStatus.NOT_FOUND else UnavailableError)(
                 f"The tokenizer {self.name!r} is no file or folder, is not cached, and could not be fetched from the "
                 f"Hugging Face Hub ({cause}).{suggestion(self.name)} Check the name and the connection, or give "
                 "the path of a tokenizer.json."
@@ -111,7 +109,7 @@ class Repository:
         return path
 
     def _ask_once_for(self, file: str) -> None:
-        """Some mirrors answer 403 for a file that the model does not have, which the Hub's cache does not record."""
+        """Some mirrors give no reason when a model lacks a file, and then the Hub's cache does not record it."""
         with contextlib.suppress(OSError, DataBundleError):  # Without a cache it is only asked again.
             if self._asked(file).exists():
                 return

@@ -81,3 +81,20 @@ def test_the_right_row_is_blamed_among_lists_and_pieces(tmp_path, monkeypatch):
 def test_nesting_below_the_limit_equals_ftfy():
     texts = ["Â" * 300 + "©", "&" + "#38;" * 200, "\x1b[" * 200 + "m" * 200]
     assert fixed(texts) == list(map(ftfy.fix_text, texts))
+
+
+def test_a_long_line_is_refused_after_a_few_passes_unless_its_mojibake_is_shallow(monkeypatch):
+    shallow = "día “so” " * 2000
+    for _ in range(4):
+        shallow = shallow.encode().decode("latin-1")
+    assert fixed([shallow]) == ['día "so" ' * 2000]
+    lengths, possible = [], ftfy.chardata.possible_encoding
+
+    def watched(text, encoding):
+        lengths.append(len(text) if encoding == "ascii" else 0)
+        assert sum(length > 30_000 for length in lengths) < 10
+        return possible(text, encoding)
+
+    monkeypatch.setattr(ftfy.chardata, "possible_encoding", watched)
+    with pytest.raises(InputError, match="32 passes"):
+        fixed(["Â" * 40_000 + "©"])

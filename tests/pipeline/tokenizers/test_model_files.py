@@ -162,7 +162,7 @@ def test_neox_suggests_20b(hub, refusal):
         load_tokenizer("neox")
 
 
-@pytest.mark.parametrize("refusal", [(404, "EntryNotFound"), (403, "")])
+@pytest.mark.parametrize("refusal", [(404, "EntryNotFound"), (404, ""), (403, "")])
 @pytest.mark.parametrize(("others", "size"), [({}, 259), ({"added_tokens.json": '{"<x>": 259}'}, 260)])
 def test_added_tokens_on_the_hub_are_asked_for_once(hub, refusal, others, size):
     hub.refusal, hub.files = refusal, {"tokenizer.json": DEFINITION, "tokenizer_config.json": "{}", **others}
