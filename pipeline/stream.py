@@ -7,18 +7,19 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from databundle.arrangement import DOCUMENT_LENGTHS, Arrangement
 from databundle.batch import BadRecord, Batch
 from databundle.errors import RecordError
 from databundle.execution.local import ordered_map
+from databundle.growth import Halted, process_bounded
 from databundle.ids import Marks
 from databundle.partition import Chunk, Origin, Partition, hold
 from databundle.settings import batch_bytes, core_count
 from databundle.spill import spill
-from databundle.stage import Stage, process
+from databundle.stage import Stage
 
 USER_FUNCTION = {"pipe": "a user's function"}
 
@@ -34,6 +35,8 @@ class Done(NamedTuple):
     batch: Batch | None = None
     nbytes: int = 0
     stored_bytes: int = 0
+    ends_at_border: bool = True  # Whether a checkpoint may follow it.
+    halted: Halted | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +183,7 @@ class Stream:
         """
         asked = [stage.num_proc for stage in self.stages if stage.num_proc is not None]
         workers = max(asked, default=core_count()) if workers is None else workers
-        return ordered_map(
+        results = ordered_map(
             partial(_run_chunk, self.stages, self.origin.max_errors > 0),
             self._chunks(starts),
             workers,
@@ -190,6 +193,14 @@ class Stream:
             prefers_processes=may_fork and self._is_worth_forking(starts, workers),
             meanwhile=meanwhile,
         )
+        with contextlib.closing(results):
+            for done in results:
+                if done.halted is None:
+                    yield done
+                    continue
+                for batch, following in pairwise(chain(done.halted.resumed(self.stages), [None])):
+                    last = done._replace(batch=batch, halted=None)
+                    yield last if following is None else Done(done.partition, batch, ends_at_border=False)
 
     def _is_worth_forking(self, partitions: Iterable[int], workers: int) -> bool:
         """A user's function stays here, where its side effects are expected. On macOS, a forked child may crash."""
@@ -200,7 +211,7 @@ class Stream:
     def _chunks(self, starts: Mapping[int, int]) -> Iterator[tuple[int, Chunk | None]]:
         for number, start in starts.items():
             # No variable keeps a chunk here, as one may hold a huge document.
-            yield from map(partial(_numbered, number), islice(self.partitions[number].chunks(), start, None))
+            yield from map(partial(_numbered, number), self.partitions[number].chunks_after(start))
             yield number, None
 
 
@@ -217,4 +228,6 @@ def _run_chunk(stages: Sequence[Stage], skip_bad: bool, task: tuple[int, Chunk |
     number, chunk = task
     if chunk is None:
         return Done(number)
-    return Done(number, process(chunk, stages, skip_bad=skip_bad), chunk.nbytes, chunk.stored_bytes)
+    result = process_bounded(chunk, stages, skip_bad=skip_bad)
+    done = Done(number, None, chunk.nbytes, chunk.stored_bytes, chunk.ends_at_border)
+    return done._replace(halted=result) if isinstance(result, Halted) else done._replace(batch=result)

@@ -6,9 +6,11 @@ from functools import cache
 
 import numpy as np
 
+from databundle.batch import Batch
 from databundle.bundle import DataBundle
 from databundle.errors import InputError, RowError, UsageError
-from databundle.ids import PADDED, Fate, Tokens
+from databundle.growth import GrowingStage
+from databundle.ids import PADDED, Fate, Offsets, Tokens, offsets_of
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import (
     SequenceStage,
@@ -74,12 +76,24 @@ class Pad(Pipe):
         return f"Pad(multiple_of={self._multiple})" if self._multiple else f"Pad({self._length or ''})"
 
 
-class _Fill(SequenceStage):
+class _Fill(SequenceStage, GrowingStage):
     pipe = "Pad"
+
+    def added_bytes(self, batch: Batch) -> Offsets:
+        try:
+            tokens = Tokens.read(batch, self.field_name)
+        except RowError:  # The stage itself says so.
+            return np.zeros(len(batch), np.int64)
+        missing = np.maximum(self._missing(np.diff(tokens.offsets)), 0)
+        return np.diff(offsets_of(missing * tokens.ids.itemsize)[row_starts(tokens)])
+
+    def _missing(self, lengths: Offsets) -> Offsets:
+        length = self.arguments["length"]
+        return np.asarray(-lengths % self.arguments["multiple_of"] if length is None else length - lengths)
 
     def rewrite(self, sequences: Ragged, tokens: Tokens) -> tuple[Ragged, Mapping[str, int]]:
         length, pad_id, lengths = self.arguments["length"], self.arguments["pad_token"], sequences.lengths
-        missing = -lengths % self.arguments["multiple_of"] if length is None else length - lengths
+        missing = self._missing(lengths)
         for long in np.flatnonzero(missing < 0)[:1]:
             problem = f"A sequence of {lengths[long]:,} tokens cannot be padded to {length:,}."
             remedy = "Cut it first with --max-length (Truncate), or pad to a greater length."

@@ -9,13 +9,15 @@ from typing import Any
 import xxhash
 
 from databundle.addresses import is_remote, redact
+from databundle.batch import DROPPED
 from databundle.errors import InputError
 from databundle.settings import batch_bytes
 from databundle.shards import storage
 from databundle.shards.commit import work_folder
 from databundle.shards.job import Job
-from databundle.shards.manifest import Manifest, Places, name_differences, read_manifest, to_json
+from databundle.shards.manifest import Manifest, Places, Run, name_differences, read_manifest, to_json
 from databundle.shards.parts import Parts
+from databundle.shards.rearranged import EMPTY
 from databundle.shards.stored import StoredRun
 from databundle.terminal import log
 
@@ -25,14 +27,23 @@ VERSION = 1
 def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | None:
     """The manifest, if this very run has been done and its files are intact. A different run is an error."""
     manifest = read_manifest(places)
-    if not (manifest and job.run["repeatable"]):
+    if not manifest:
         return None
-    if manifest["run"] != job.run:
-        differences = name_differences(manifest["run"], job.run)
+    before, now = manifest["run"], job.run
+    if not now["repeatable"]:
+        before, now = _outline(before, now), _outline(now, before)
+    if before != now:
         raise InputError(
-            f"{redact(places.prefix)} holds the output of a different run:{differences}\n"
+            f"{redact(places.prefix)} holds the output of a different run:{name_differences(before, now)}\n"
             "Pass --overwrite to replace it, or choose another --output-prefix."
         )
+    if not now["repeatable"]:
+        return None
+    if len(now["keys"]) > 1 and any(
+        EMPTY.removeprefix(DROPPED) in each["dropped"] for each in manifest["counts"].values()
+    ):
+        log.warning("%s lacks the records that are empty in one key, so it is written again.", redact(places.prefix))
+        return None
     for address, record in places.files(manifest).items():
         # Checksums in a bucket would mean downloading everything; `verify` does that.
         read_all = checksums and not is_remote(address)
@@ -40,6 +51,15 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
             log.warning("%s is missing or has changed, so the output is written again.", redact(address))
             return None
     return manifest
+
+
+def _outline(run: Run, other: Run) -> Any:
+    """What must agree for a run that is always written afresh. Its cell may well write its input again too."""
+    readings = [
+        {**reading, "inputs": {name: {"size": file["size"]} for name, file in reading["inputs"].items()}}
+        for reading in run["readings"]
+    ]
+    return {name: value for name, value in run.items() if name in other} | {"readings": readings}
 
 
 def refuse_to_replace_others(places: Places, job: Job) -> None:
@@ -99,6 +119,8 @@ class Checkpoints:
             storage.remove_folder(other)
         if not shared and (overwrite or not self._repeatable):
             storage.remove_folder(self.folder)
+        for parts in self.parts if len(self._description["keys"]) > 1 else ():
+            parts.remove(lambda part: any(what == EMPTY for _, what in part.counts))  # Its keys may have shifted.
         if not storage.exists(self.marker):
             storage.put(self.marker, to_json(self._description))
 

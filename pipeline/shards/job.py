@@ -13,6 +13,7 @@ from databundle.arrangement import Arrangement
 from databundle.bundle import DataBundle
 from databundle.cells import has_boxes
 from databundle.dataset import stream_of
+from databundle.digests import digest
 from databundle.errors import UsageError
 from databundle.ids import Marks, id_dtype, is_list
 from databundle.shards.manifest import Key, Promises, Reading, Run
@@ -64,7 +65,8 @@ class Job:
                 raise UsageError(f"{name!r} cannot be part of a file name. Rename that split or key.")
         passes: dict[tuple[int, ...], Pass] = {}
         for name, stream in streams.items():
-            flattened = replace(stream, stages=(*stream.stages, Flatten([*keys.values()])), arrangement=Arrangement())
+            flatten = Flatten([*keys.values()], [promises_of(stream, key["field"])["eod_id"] for key in keys.values()])
+            flattened = replace(stream, stages=(*stream.stages, flatten), arrangement=Arrangement())
             # Without a Split, two names for one dataset are two readings, and each has its own counts.
             shared = (id(stream.partitions), *map(id, stream.stages))
             identity = (len(passes),) if stream.arrangement.side is None else shared
@@ -75,7 +77,14 @@ class Job:
             "keys": keys,
             "readings": [_describe_reading(each.splits) for each in passes.values()],
         }
+        made_here = [each.stream for each in passes.values() if not each.stream.origin.files]
+        if made_here and run_id is None:
+            run["contents"] = digest(chunk.read() for s in made_here for p in s.partitions for chunk in p.chunks())  # type: ignore[typeddict-unknown-key]
         return cls(json.loads(json.dumps(run)), list(passes.values()), sidecars)
+
+    def check_inputs(self) -> None:
+        for each in self.passes:
+            each.stream.origin.check_unchanged()
 
     @property
     def names_splits(self) -> bool:

@@ -20,6 +20,10 @@ _ATTEMPTS = 3
 _held: set[str] = set()
 
 
+class TakenError(UnavailableError):
+    """Another run holds the lease."""
+
+
 @contextlib.contextmanager
 def lease(meta: str, scope: str = WHOLE_RUN) -> Iterator[Callable[[], None]]:
     """Hold the whole prefix, or one named share of it. Yields a check that raises if the lease has been lost."""
@@ -70,7 +74,7 @@ def _acquire(folder: str, own: str) -> None:
         storage.remove(f"{folder}/{own}")
         time.sleep(random.SystemRandom().uniform(0, 0.2))
     _, host, process, _ = rivals[0].split("@")
-    raise UnavailableError(
+    raise TakenError(
         f"Another run is writing this output: process {process} on {host}. Wait for it, or choose another prefix. "
         f"The claim of a dead run on another machine lapses within {_EXPIRE_SECONDS} s."
     )

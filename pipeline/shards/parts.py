@@ -21,21 +21,25 @@ import pyarrow as pa
 
 from databundle.addresses import is_remote, redact
 from databundle.arrangement import SIDE
-from databundle.batch import LINE, SOURCE, BadRecord, Batch, Counts, Source, read_rows
+from databundle.batch import DROPPED, LINE, SOURCE, BadRecord, Batch, Counts, Source, read_rows
 from databundle.errors import InputError, RowError
 from databundle.execution.local import ordered_map
-from databundle.ids import Tokens, offsets_of
+from databundle.ids import Fate, Tokens, offsets_of
+from databundle.ragged import Mask
 from databundle.settings import partition_bytes
 from databundle.shards import storage
 from databundle.shards.manifest import Key
 from databundle.shards.rearranged import EMPTY
-from databundle.shards.spans import Opens, Spans, id_sums, make_spans, spans_of
+from databundle.shards.spans import Opens, Spans, final_fates, id_sums, make_spans, spans_of
 from databundle.shards.storage import FileRecord, Sink
 from databundle.shards.token_file import gather
 from databundle.stage import Stage
 from databundle.stream import Done, Stream, too_many_errors
 
 WRITTEN = "written"  # Counted for each side of a split, as "written 0".
+# The reason for several keys. A run of several that gives EMPTY dropped records key by key, and has shifted pairs.
+ALL_EMPTY = DROPPED + "empty in every key"
+_KEPT_EMPTY = "empty, but kept for the other keys"
 
 _REQUESTS_AT_ONCE = 16
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+|end)\.part")
@@ -45,18 +49,20 @@ _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 class Flatten(Stage):
     """The last stage: checks the ids, and reduces a batch to one row with each key's ids and spans."""
 
-    def __init__(self, keys: Sequence[Key]) -> None:
+    def __init__(self, keys: Sequence[Key], eod_ids: Sequence[int | None]) -> None:
         self._keys = keys
+        self._eod_ids = eod_ids
 
     def __call__(self, batch: Batch) -> Batch:
         columns = {}
-        for number, key in enumerate(self._keys):
-            if key["field"] not in batch and len(batch):
-                raise RowError(0, InputError(f"The field {key['field']!r} is missing from here on."))
-            rows = batch if len(batch) else batch.with_field(key["field"], pa.nulls(0))
-            tokens = Tokens.read(rows, key["field"])
-            _check_range(tokens, key)
-            spans, owners = spans_of(tokens)
+        fields = [_tokens_of(batch, key) for key in self._keys]
+        kept = np.any([final_fates(tokens) != Fate.DROP for tokens in fields], axis=0)
+        reason = EMPTY if len(fields) == 1 else ALL_EMPTY
+        for number, (key, tokens) in enumerate(zip(self._keys, fields, strict=True)):
+            if (empty := kept & (final_fates(tokens) == Fate.DROP)).any():
+                tokens = _kept_though_empty(tokens, empty, self._eod_ids[number])
+                batch = batch.counted(_KEPT_EMPTY, empty.sum(), key["field"])
+            spans, owners = spans_of(tokens, empty)
             starts, ids = spans.pop("start"), tokens.ids
             if spans["length"].sum() < len(ids):
                 ids = gather(ids, starts, spans["length"])
@@ -66,12 +72,30 @@ class Flatten(Stage):
             table = pa.RecordBatch.from_pydict(spans | {name: column.take(owners) for name, column in places.items()})
             columns[f"ids{number}"] = pa.LargeListArray.from_arrays(offsets_of([len(ids)]), ids)
             columns[f"spans{number}"] = pa.array([_serialized(table)], pa.large_binary())
-            batch = batch.counted(EMPTY, (spans["opens"] == Opens.DROPPED_DOCUMENT).sum(), key["field"])
+            batch = batch.counted(reason, (spans["opens"] == Opens.DROPPED_DOCUMENT).sum(), key["field"])
             written = owners[(spans["opens"] == Opens.DOCUMENT) | (spans["opens"] == Opens.HOLLOW_DOCUMENT)]
             sides = np.bincount(batch[SIDE].to_numpy()[written]) if SIDE in batch else [len(written)]
             for side, count in enumerate(sides):
                 batch = batch.counted(f"{WRITTEN} {side}", count, key["field"])
         return replace(batch, rows=pa.RecordBatch.from_pydict(columns))
+
+
+def _tokens_of(batch: Batch, key: Key) -> Tokens:
+    if key["field"] not in batch and len(batch):
+        raise RowError(0, InputError(f"The field {key['field']!r} is missing from here on."))
+    tokens = Tokens.read(batch if len(batch) else batch.with_field(key["field"], pa.nulls(0)), key["field"])
+    _check_range(tokens, key)
+    return tokens
+
+
+def _kept_though_empty(tokens: Tokens, rows: Mask, eod_id: int | None) -> Tokens:
+    """Give each of the rows a sequence, as trainers match the pairs of several keys by position."""
+    if tokens.documents is None:
+        return tokens
+    lacking = rows & (np.diff(tokens.documents) == 0)
+    lengths = np.insert(np.diff(tokens.offsets), tokens.documents[:-1][lacking], eod_id is not None)
+    ids = tokens.ids if eod_id is None else np.insert(tokens.ids, tokens.row_offsets[:-1][lacking], eod_id)
+    return replace(tokens, ids=ids, offsets=offsets_of(lengths), documents=tokens.documents + offsets_of(lacking))
 
 
 def _check_range(tokens: Tokens, key: Key) -> None:
@@ -163,6 +187,17 @@ class Parts:
         addresses = [f"{self.folder}/{name}" for name in names]
         return list(ordered_map(Part.read, addresses, self._readers))
 
+    def remove(self, is_unsound: Callable[[Part], bool]) -> None:
+        """Remove some parts, with those that follow them in their partition, so that this work is done again."""
+        spoilt: set[int] = set()
+        doomed = []
+        for part in self.read():
+            if part.partition in spoilt or is_unsound(part):
+                spoilt.add(part.partition)
+                doomed.append(part)
+        for part in reversed(doomed):
+            storage.remove(f"{self.folder}/{part.name}")
+
     @property
     def _readers(self) -> int:
         return _REQUESTS_AT_ONCE if is_remote(self.folder) else 1
@@ -245,11 +280,12 @@ class PartWriter:
                         part, weight = None, 0
                         continue
                     self._add(part, done.batch, done.stored_bytes)
+                    part.next_chunk = (part.next_chunk or 0) + done.ends_at_border
                     weight += done.nbytes
                     skipped += len(done.batch.bad)
                     self._check_errors(done, skipped)
                     advance(done.stored_bytes)
-                    if weight >= self._interval:
+                    if weight >= self._interval and done.ends_at_border:
                         self._seal(part)
                         part, weight = self._begin(done.partition, part.next_chunk or 0), 0
             self._wait()
@@ -276,7 +312,6 @@ class PartWriter:
         for key, sink in enumerate(self._sinks):
             sink.write(batch[f"ids{key}"].values.to_numpy())
             self._tables.append(batch[f"spans{key}"][0].as_py())
-        part.next_chunk = (part.next_chunk or 0) + 1
         part.lines_read = batch.lines_read
         part.stored_bytes += stored_bytes
         part.counts.update(batch.counts)

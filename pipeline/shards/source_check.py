@@ -32,6 +32,8 @@ class _Sample(NamedTuple):
     ids: Ids
 
     def matches(self, encoded: Ids) -> bool:
+        if not len(encoded) and self.pair.record:  # It was kept for the sake of another key.
+            return self.ids.tolist() == [self.pair.record["promises"]["eod_id"]]
         end = self.offset + len(self.ids)
         return (len(encoded) == end) == self.last and np.array_equal(encoded[self.offset : end], self.ids)
 

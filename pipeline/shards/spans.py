@@ -54,15 +54,23 @@ def opens_sequence(spans: Spans) -> npt.NDArray[np.bool_]:
     return np.asarray((opens == Opens.SEQUENCE) | (opens == Opens.DOCUMENT))
 
 
-def spans_of(tokens: Tokens) -> tuple[dict[str, npt.NDArray[Any]], Offsets]:
-    """Span columns for a batch, and the row of each span: one for each sequence, or for each row that has none."""
-    row_offsets = tokens.row_offsets
-    fates = np.where((tokens.fates == Fate.WRITE) & (np.diff(row_offsets) == 0), Fate.DROP, tokens.fates)
+def final_fates(tokens: Tokens) -> npt.NDArray[np.int8]:
+    """A row without ids is dropped, whatever its text was."""
+    return np.where((tokens.fates == Fate.WRITE) & (np.diff(tokens.row_offsets) == 0), Fate.DROP, tokens.fates)
+
+
+def spans_of(tokens: Tokens, keep: npt.ArrayLike = False) -> tuple[dict[str, npt.NDArray[Any]], Offsets]:
+    """Span columns for a batch, and the row of each span: one for each sequence, or for each row that has none.
+
+    The rows where `keep` is true are written even if they are empty.
+    """
+    row_offsets, keep = tokens.row_offsets, np.broadcast_to(keep, len(tokens.fates))
+    fates = np.where(keep, Fate.WRITE, final_fates(tokens))
     written = fates == Fate.WRITE
     rows, starts, lengths = np.arange(len(fates)), row_offsets[:-1], np.diff(row_offsets) * written
     if tokens.documents is not None:
         owners = np.repeat(rows, np.diff(tokens.documents))
-        kept = written[owners] & (np.diff(tokens.offsets) > 0)
+        kept = written[owners] & ((np.diff(tokens.offsets) > 0) | keep[owners])
         order = np.argsort(rows := np.append(owners[kept], rows[~written]), kind="stable")
         rows = rows[order]
         starts = np.append(tokens.offsets[:-1][kept], starts[~written])[order]

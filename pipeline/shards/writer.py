@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 from databundle.addresses import redact
 from databundle.bundle import DataBundle
 from databundle.errors import InputError, UnavailableError, UnsoundWorkError, UsageError
+from databundle.ids import PADDED, TRUNCATED
 from databundle.shards import storage
 from databundle.shards.assembly import Staged
 from databundle.shards.checkpoints import Checkpoints, finished_output, refuse_to_replace_others
 from databundle.shards.commit import carry_through, commit, journal_of
 from databundle.shards.finish import count_key, list_bad_records, number_lines, plan_pairs
+from databundle.shards.hand_off import warn_of_trainer_traps
 from databundle.shards.job import Job
-from databundle.shards.lease import WHOLE_RUN, lease
+from databundle.shards.lease import WHOLE_RUN, TakenError, lease
 from databundle.shards.manifest import Manifest, Places, new_manifest, output_places
+from databundle.shards.relocation import refresh_settings
 from databundle.shards.runners import Runner, open_runner
 from databundle.shards.summary import BAD_RECORDS, Written
-from databundle.shards.trainer_settings import warn_of_unknown_splits
 from databundle.terminal import log, progress_bar
 from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
 
@@ -59,7 +61,8 @@ def write_megatron(
 
     `fields` defaults to the tokenized ones; a mapping gives the key for each. The same call resumes an interrupted
     run and leaves finished output alone, while a changed one needs `overwrite`. A bundle with a user's function or
-    data in memory is always written afresh, unless `run_id` vouches that it is the same as last time.
+    data in memory is always written afresh over the output of the same input and settings, unless
+    `run_id` vouches that it is the same as last time.
 
     With `rank` and `world_size`, one share is done and None is returned; `world_size` alone then finishes the output.
     `command` is recorded in the manifest.
@@ -71,33 +74,49 @@ def write_megatron(
     if world_size and not job.run["repeatable"]:
         raise UsageError("The members of a job array cannot tell that they do the same work. Pass run_id=.")
     checkpoints = Checkpoints(places, job)
-    with lease(places.meta, share.name) as check_lease:
+    with contextlib.ExitStack() as stack:
+        try:
+            check_lease = stack.enter_context(lease(places.meta, share.name))
+        except UnavailableError as error:  # Finished output is recognised on storage that cannot be written, too.
+            if overwrite or isinstance(error, TakenError) or not (done := finished_output(places, job, checksums=True)):
+                raise
+            return _left_alone(job, places, done, share)
         if rank is None:
             carry_through(places)
         elif storage.exists(journal_of(places)):
             raise InputError(f"{redact(places.prefix)} is being put in place. Run the --finish step again first.")
         # Work in hand shows that replacing the output has been asked for already.
         if not (overwrite or checkpoints.exist()) and (done := finished_output(places, job, checksums=rank is None)):
-            log.info("%s is finished and intact: nothing to do. --overwrite writes it again.", redact(places.prefix))
-            return None if rank is not None else Written(places.prefix, done, None)
+            return _left_alone(job, places, done, share)
         if not (overwrite or checkpoints.exist()):
             refuse_to_replace_others(places, job)
         checkpoints.open(overwrite=overwrite, shared=world_size is not None)
         with _cleaning_up(checkpoints, job, share), open_runner(executor, ray_address, num_proc, share.name) as runner:
             runner.check_access(checkpoints.marker, (f.name for each in job.passes for f in each.stream.origin.files))
             _write_parts(job, checkpoints, runner, share, show_progress_bar, check_lease)
+            job.check_inputs()
             if rank is not None:
                 return None
             manifest, staged, sidecars = _assemble(job, checkpoints, runner, places, command, show_progress_bar)
         check_lease()
         commit(places, manifest, staged, sidecars)
     _warn_of_special_strings(manifest)
+    _warn_of_losses(manifest)
     if any(pair["sequences"] == 1 and pair["tokens"] > _LONG_FOR_ONE_DOCUMENT for pair in manifest["pairs"]):
         log.info(
             "A pair holds one sequence, which trainers cannot split or shuffle. --split-docs or --pack makes more."
         )
-    warn_of_unknown_splits([pair["split"] for pair in manifest["pairs"]])
+    warn_of_trainer_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
+
+
+def _left_alone(job: Job, places: Places, manifest: Manifest, share: _Share) -> Written | None:
+    job.check_inputs()
+    log.info("%s is finished and intact: nothing to do. --overwrite writes it again.", redact(places.prefix))
+    if share.rank is not None:
+        return None
+    refresh_settings(places, manifest)
+    return Written(places.prefix, manifest, None)
 
 
 def _check_options(executor: str, ray_address: str | None, share: _Share, num_proc: int | None) -> None:
@@ -194,6 +213,27 @@ def _assemble(
         raise UsageError("Two splits and keys give the same file name. Rename one of them.")
     sidecars = job.sidecars | ({BAD_RECORDS: list_bad_records(bad)} if bad else {})
     return new_manifest(job.run, counts, pairs, command), staged, sidecars
+
+
+def _warn_of_losses(manifest: Manifest) -> None:
+    """An option that throws most of the input away is more often a mistake than a wish."""
+    for key, counts in manifest["counts"].items():
+        cut = counts["other"].get(TRUNCATED, 0)
+        written = sum(pair["tokens"] - pair["padding"] for pair in manifest["pairs"] if pair["key"] == key)
+        if cut > (kept := written - counts["other"].get(PADDED, 0)):
+            log.warning(
+                "--max-length cut off %s of the tokens of %r. To keep them all, use --split-docs or --pack instead.",
+                _percentage(cut, cut + kept),
+                key,
+            )
+        if (lost := sum(counts["dropped"].values())) > counts["written"]:
+            reason = max(counts["dropped"], key=counts["dropped"].__getitem__)
+            share = _percentage(lost, counts["records_read"])
+            log.warning("%s of the records were dropped from %r. The main reason: %s.", share, key, reason)
+
+
+def _percentage(part: int, whole: int) -> str:
+    return f"{1000 * part // whole / 10}%"  # Rounded down, as 100.0% would mean all.
 
 
 def _warn_of_special_strings(manifest: Manifest) -> None:

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import os
 import resource
@@ -11,10 +12,10 @@ from itertools import count
 
 import pytest
 
-from databundle import DataBundleError, IndexedDataset, merge, verify, write_megatron
+from databundle import DataBundle, DataBundleError, DataSet, IndexedDataset, merge, verify, write_megatron
 from databundle.dataset import set_stream, stream_of
 from databundle.loaders import load
-from databundle.pipes import AppendEOD, Pack, Shard, Shuffle, Split, Tokenize
+from databundle.pipes import AppendEOD, Pack, Pad, Shard, Shuffle, Split, Tokenize
 from databundle.shards.lease import lease
 from databundle.stage import Stage
 
@@ -119,7 +120,7 @@ def test_a_changed_run_is_refused_with_the_difference(tmp_path, corpus, finished
         write_megatron(tokenized(path, Tripwire(None if finished else 250)), prefix, num_proc=1)
     except KeyboardInterrupt:
         assert not finished
-    with pytest.raises(DataBundleError, match=r"(?s)shuffle_seed: was null, is now 7.*--overwrite"):
+    with pytest.raises(DataBundleError, match=r"(?s)shuffle_seed: was null, is now 7.*overwrite=True"):
         write_megatron(tokenized(path, Tripwire(), Shuffle(7)), prefix)
     with pytest.raises(DataBundleError, match='tokenizer: was "byte", is now "gpt2"'):
         write_megatron((Tokenize("gpt2") | AppendEOD()).process(load(path)), prefix)
@@ -217,6 +218,74 @@ def test_a_users_function_always_rebuilds_unless_vouched_for(tmp_path, corpus):
     assert [write(str.upper, run_id="1", overwrite=True)[0], write(str.lower, run_id="1")[0]] == [65, 65]
     with pytest.raises(DataBundleError, match="run_id"):
         write(str.lower, run_id="2")
+
+
+def in_memory(*texts):
+    return Tokenize("byte").process(DataBundle(datasets={"train": DataSet({"text": list(texts)})}))
+
+
+def test_what_is_always_written_afresh_does_not_replace_another_run(tmp_path, corpus, pairs_in):
+    def upper(path, *more):
+        return tokenized(path, *more).apply_field(str.upper, "text", "text", lazy=True)
+
+    one, other = corpus(["one"], "one.jsonl")[0], corpus(["two"], "two.jsonl")[0]
+    bundles = [
+        lambda: tokenized(one),
+        lambda: upper(one),
+        lambda: upper(other),
+        lambda: upper(one, Shuffle()),
+        lambda: in_memory("ab", "c"),
+        lambda: in_memory("a", "bc"),
+        lambda: AppendEOD().process(in_memory("ab", "c")),
+    ]
+    for number, first in enumerate(bundles):
+        write_megatron(first(), prefix := tmp_path / f"{number}/a")
+        before = pairs_in(prefix.parent)
+        for second in set(bundles) - {first}:
+            with pytest.raises(DataBundleError, match="different run"):
+                write_megatron(second(), prefix)
+        write_megatron(first(), prefix)
+        assert pairs_in(prefix.parent) == before
+
+
+def test_a_cell_that_splits_at_random_can_be_run_again(tmp_path):
+    for _ in range(2):
+        valid, train = in_memory(*map(str, range(50)))["train"].split(0.2)
+        written = write_megatron(DataBundle(datasets={"train": train, "valid": valid}), tmp_path / "a")
+    assert [len(IndexedDataset(path)) for path in written.paths] == [40, 10]
+
+
+def test_a_file_that_changed_after_load_is_not_reported_as_finished(tmp_path, corpus):
+    bundle = tokenized(corpus(["old"])[0])
+    write_megatron(bundle, tmp_path / "a")
+    os.utime(corpus(["new"])[0], ns=(1, 1))
+    with pytest.raises(DataBundleError, match=r"corpus\.jsonl has changed"):
+        write_megatron(bundle, tmp_path / "a")
+
+
+def test_a_finished_run_is_recognised_on_read_only_storage(tmp_path, corpus, monkeypatch):
+    def refuse(path, *_, **__):
+        raise OSError(errno.EROFS, "Read-only file system", path)
+
+    path = corpus(3)[0]
+    write_megatron(tokenized(path), tmp_path / "a")
+    for name in ("mkdir", "replace", "remove", "unlink", "rmdir"):  # File modes would not stop root.
+        monkeypatch.setattr(os, name, refuse)
+    assert write_megatron(tokenized(path), tmp_path / "a").seconds is None
+    with pytest.raises(DataBundleError, match="different run"):
+        write_megatron(tokenized(path, Shuffle()), tmp_path / "a")
+    with pytest.raises(DataBundleError, match="Read-only"):
+        write_megatron(tokenized(path), tmp_path / "a", overwrite=True)
+
+
+def test_a_run_resumes_between_chunks_that_grew(tmp_path, corpus, pairs_in):
+    path = corpus(120)[0]
+    whole = write_megatron(tokenized(path, Pad(600), Tripwire()), tmp_path / "whole/a")
+    with pytest.raises(KeyboardInterrupt):
+        write_megatron(tokenized(path, Pad(600), Tripwire(99)), tmp_path / "run/a", num_proc=1)
+    resumed = write_megatron(tokenized(path, Pad(600), seen := Tripwire()), tmp_path / "run/a")
+    assert seen.rows < 60 and resumed.manifest == whole.manifest
+    assert pairs_in(tmp_path / "run") == pairs_in(tmp_path / "whole")
 
 
 def test_a_replacement_removes_our_stale_shards_and_nothing_else(tmp_path, corpus, pairs_in):

@@ -82,7 +82,7 @@ def test_offsets_past_4_gib_do_not_wrap():
 
 def test_a_shard_ends_before_the_limit_on_sequences(tmp_path, monkeypatch):
     monkeypatch.setattr(index_format, "MAX_SEQUENCES", 2)
-    with pytest.raises(DataBundleError, match="--shard-size"):
+    with pytest.raises(DataBundleError, match="Shard"):
         write_megatron(ids_bundle([[1]] * 5), tmp_path / "a")
     written = write_megatron(Shard("1M").process(ids_bundle([[1]] * 5)), tmp_path / "a")
     assert [len(IndexedDataset(path)) for path in written.paths] == [2, 2, 1]
@@ -104,7 +104,7 @@ def test_counts_add_up_and_lines_are_true_across_partitions(tmp_path, corpus, sm
     assert (provenance["line"], set(provenance["file"])) == ([number + 1 for number in kept], {str(path)})
     bad = [json.loads(line) for line in (tmp_path / "a.meta/bad_records.jsonl").read_text().splitlines()]
     assert [record["line"] for record in bad] == [251, 391]
-    with pytest.raises(DataBundleError, match=r"line 391.*--max-errors"):
+    with pytest.raises(DataBundleError, match=r"line 391.*max_errors"):
         write_megatron(tokenized(path, on_error="skip", max_errors=1), tmp_path / "b", num_proc=workers)
 
 
@@ -127,3 +127,50 @@ def test_loaded_splits_keep_their_names(tmp_path, corpus):
 def test_text_that_was_never_tokenized_is_refused(tmp_path, corpus):
     with pytest.raises(DataBundleError, match="Tokenize"):
         write_megatron(load(corpus()[0]), tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("flags", "empty"),
+    [([], [256]), (["--no-append-eod"], []), (["--split-sentences"], [256]), (["--pad", 3], [256, 257, 257])],
+)
+@pytest.mark.parametrize("order", [[], ["--shuffle"]])
+def test_a_record_that_is_empty_in_one_key_stays_in_every_pair(cli, tmp_path, flags, empty, order):
+    records = [("1", "a"), ("", "b"), ("", ""), ("3", ""), ("4", "d")]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"x": x, "y": y}) + "\n" for x, y in records))
+    assert (
+        cli("preprocess", "--input", "in.jsonl", "--tokenizer", "byte", "--json-keys", "x", "y", *flags, *order)[0] == 0
+    )
+    pairs = [[ids.tolist() for ids in IndexedDataset(next(tmp_path.glob(f"in_{key}_*.idx")))] for key in "xy"]
+    wanted = [tuple([*text.encode(), *empty][:3] for text in record) for record in records if any(record)]
+    assert sorted(zip(*pairs, strict=True)) == sorted(wanted)
+    assert cli("verify", "in", "--source").status == 0
+    assert json.loads((tmp_path / "in.meta/manifest.json").read_text())["counts"]["x"]["dropped"] == {
+        "empty in every key": 1
+    }
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_long_padding_is_made_a_few_rows_at_a_time(tmp_path, corpus, monkeypatch, workers):
+    monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "4000")
+    path, texts = corpus(["a", "", *"bcdefghijklmnopqrstuvwxyz"])
+    sizes = []
+    bundle = Pad(1000).process(tokenized(path))
+    bundle.apply_field(lambda rows: sizes.append(len(rows)) or rows, "text", "text", lazy=True, batched=True)
+    written = write_megatron(bundle, tmp_path / "a", num_proc=workers)
+    assert max(sizes) <= 3
+    assert [ids.tolist() for ids in IndexedDataset(written.paths[0])] == [
+        [ord(t), 256] + [257] * 998 for t in texts if t
+    ]
+    counts = written.manifest["counts"]["text"]
+    assert (counts["records_read"], counts["other"]["padding tokens"]) == (27, 26 * 998)
+    with pytest.raises(DataBundleError, match="line 21: A sequence of 1,002"):
+        write_megatron(Pad(1000).process(tokenized(corpus(["a"] * 20 + ["b" * 1001])[0])), tmp_path / "b")
+
+
+def test_throwing_most_of_the_input_away_is_warned_of(tmp_path, corpus, caplog):
+    write_megatron(Truncate(6).process(tokenized(corpus(["a" * 9, "", "b"])[0])), tmp_path / "little")
+    assert not caplog.records
+    write_megatron((Truncate(8) | Pad()).process(tokenized(corpus(["a" * 99999])[0])), tmp_path / "cut")
+    assert "cut off 99.9% of the tokens" in caplog.text
+    write_megatron(tokenized(corpus(["a", "", ""])[0]), tmp_path / "dropped")
+    assert "66.6% of the records were dropped from 'text'. The main reason: empty document" in caplog.text
