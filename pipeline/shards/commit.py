@@ -15,7 +15,6 @@ from databundle.addresses import redact
 from databundle.errors import InputError
 from databundle.shards import storage
 from databundle.shards.assembly import Staged
-from databundle.shards.hand_off import warn_of_trainer_traps
 from databundle.shards.manifest import Manifest, Places, to_json
 from databundle.shards.trainer_settings import settings_of
 from databundle.terminal import log
@@ -68,7 +67,6 @@ def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars
     }
     storage.put(journal_of(places), to_json(journal))
     carry_through(places)
-    warn_of_trainer_traps(places, manifest)
 
 
 def _earlier_files(places: Places) -> list[str]:

@@ -13,6 +13,7 @@ from databundle.errors import InputError, UsageError
 from databundle.shards import checks, storage
 from databundle.shards.assembly import Label, PairWriter, Staged
 from databundle.shards.commit import carry_through, commit, work_folder
+from databundle.shards.hand_off import warn_of_trainer_traps
 from databundle.shards.job import undescribed_key
 from databundle.shards.lease import lease
 from databundle.shards.manifest import NO_PROMISES, KeyCounts, Places, Promises, Run, new_manifest, output_places
@@ -58,6 +59,7 @@ def merge(
         manifest = new_manifest(run, counts, [each.pair for each in staged], command)
         check_lease()
         commit(places, manifest, staged, sidecars)
+    warn_of_trainer_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
 
 

@@ -84,7 +84,7 @@ def test_padding_that_megatron_will_not_mask_is_warned_of(make, flags, remedy):
 
 
 def test_packed_rows_come_with_advice_on_attention(make):
-    assert "--dataloader-inter-document-masking" in make("a", *PACKED).err
+    assert make("a", *PACKED).err.count("--dataloader-inter-document-masking") == 1
     assert "--dataloader-inter-document-masking" not in make("b").err
 
 
