@@ -57,7 +57,8 @@ def _counted_pass(text: str, config: ftfy.TextFixerConfig) -> Any:
     if len(text) > 4 * LEAST_LENGTH and result.text != text:
         _line.long_passes += 1
         if _line.long_passes == _PASSES_BEFORE_TRIAL:
-            _try_excerpt(text, len(os.path.commonprefix([text, result.text])), config)
+            unchanged = os.path.commonprefix([text, result.text])  # noqa: RUF071  # These are no paths.
+            _try_excerpt(text, len(unchanged), config)
     return result
 
 

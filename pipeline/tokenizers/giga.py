@@ -1,6 +1,5 @@
 """The adapter for gigatoken: flat text in and flat ids out, on the calling thread, in bounded memory."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,19 +26,18 @@ def has_flags(token: Component) -> bool:
     return any(token.get(flag) for flag in ("lstrip", "rstrip", "single_word"))
 
 
-def _space_runs(definition: Component, tokens: Sequence[Component]) -> list[Component]:
+def _space_runs(model: HuggingFaceModel, tokens: Sequence[Component]) -> list[Component]:
     """The tokens for 2, 3, ... spaces, if the marker can stand for them and no other token can overlap them."""
     runs = [token for token in tokens if " " in token["content"] or MARKER in token["content"]]
     runs.sort(key=lambda token: token["content"])
     complete = [token["content"] for token in runs] == [" " * (count + 2) for count in range(len(runs))]
     plain = not any(has_flags(token) or token.get("special") for token in runs)
     alike = len({token.get("normalized") for token in runs}) == 1
-    splitter = definition.get("pre_tokenizer") or {}
+    splitter = model.outline.get("pre_tokenizer") or {}
     gpt2 = splitter.get("type") == "ByteLevel" and splitter.get("use_regex", True) and not splitter["add_prefix_space"]
-    bpe = definition["model"]
-    if not (complete and plain and alike and gpt2) or bpe.get("ignore_merges"):
+    if not (complete and plain and alike and gpt2) or model.outline["model"].get("ignore_merges"):
         return []
-    never_merges = "".join(bpe["vocab"]).count(BYTE_LETTERS[ord(MARKER)]) == 1
+    never_merges = model.spellings.count(BYTE_LETTERS[ord(MARKER)]) == 1
     return runs if never_merges else []
 
 
@@ -47,17 +45,15 @@ class Gigatoken:
     """Raises ValueError if the library refuses the tokenizer. With `normalized`, texts must come in normalized."""
 
     def __init__(self, model: HuggingFaceModel, *, normalized: bool) -> None:
-        definition = json.loads(model.source)
         # tokenizers numbers the added tokens itself, whatever the file says.
-        tokens = [{**token, "id": model.added[token["content"]]} for token in definition.get("added_tokens") or []]
-        self.space_runs = _space_runs(definition, tokens)
+        tokens = [{**token, "id": model.added[token["content"]]} for token in model.outline.get("added_tokens") or []]
+        self.space_runs = _space_runs(model, tokens)
         self.other_tokens = [token for token in tokens if token not in self.space_runs]
         if self.space_runs:
             self._marker_id = model.token_to_id(BYTE_LETTERS[ord(MARKER)])
             self._run_ids = np.array([0, 0, *(token["id"] for token in self.space_runs)], id_dtype(model.size))
-        definition |= {"added_tokens": self.other_tokens, "truncation": None, "padding": None}
-        self._source = json.dumps({**definition, "normalizer": None} if normalized else definition)
-        del definition
+        changes = {"added_tokens": self.other_tokens, "truncation": None, "padding": None}
+        self._source = model.source_with({**changes, "normalizer": None} if normalized else changes)
         self._dtype = id_dtype(model.size)
         # An encoder serves one thread at a time. A list's pop and append need no lock that a fork could copy.
         self._idle = [self._new_encoder()]

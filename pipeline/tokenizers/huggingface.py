@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,19 @@ _OTHER_BYTES = sorted(set(range(256)) - set(_PRINTABLE_BYTES))
 # How byte-level vocabularies spell each byte.
 BYTE_LETTERS = {byte: chr(byte) for byte in _PRINTABLE_BYTES} | {b: chr(256 + n) for n, b in enumerate(_OTHER_BYTES)}
 _LETTER_BYTES = {letter: byte for byte, letter in BYTE_LETTERS.items()}
+_JSON_KEY = re.compile(r'\s*[{,]\s*"([^"]*)"\s*:\s*')
 _LIST_IDS = 32  # Up to this many ids a text, lists are cheaper than arrays.
+
+
+def _members(source: str) -> tuple[dict[str, Any], dict[str, slice]]:
+    """A JSON object, and where the text of each of its values lies."""
+    values, places, position = {}, {}, 0
+    while key := _JSON_KEY.match(source, position):
+        values[key[1]], position = json.JSONDecoder().raw_decode(source, key.end())
+        places[key[1]] = slice(key.end(), position)
+    if source[position:].strip() != "}":
+        return dict(json.loads(source)), places  # Which says what is wrong with it.
+    return values, places
 
 
 def _turn_pool_off() -> None:
@@ -43,10 +56,11 @@ class HuggingFaceModel(Model):
             _turn_pool_off()
             self.uncut_bytes = 3_000_000
         self.source = source
-        definition = json.loads(source)
+        definition, self._places = _members(source)
         self.cuts = definition_cuts(definition)
         vocab = definition["model"]["vocab"]
         highest = len(vocab) - 1 if isinstance(vocab, list) else max(vocab.values())
+        self.spellings = "".join(vocab) if isinstance(vocab, dict) else ""  # Of all its tokens.
         # All but the two large tables.
         self.outline = {**definition, "model": {**definition["model"], "vocab": None, "merges": None}}
         del definition, vocab
@@ -56,6 +70,11 @@ class HuggingFaceModel(Model):
         self.specials = {token.content: token_id for token_id, token in added.items() if token.special}
         self.template = self._template()
         self.size = max([highest, *added, *self.template[0], *self.template[1]]) + 1
+
+    def source_with(self, changes: Mapping[str, Any]) -> str:
+        """Its definition with other parts beside the model, whose large tables need not be parsed again."""
+        others = {key: value for key, value in {**self.outline, **changes}.items() if key != "model"}
+        return f'{json.dumps(others)[:-1]}, "model": {self.source[self._places["model"]]}}}'
 
     def _build(self) -> Any:
         import tokenizers
@@ -112,7 +131,13 @@ class HuggingFaceModel(Model):
                 texts, add_special_tokens=False, encode_special_tokens=not match_specials
             )
         _turn_pool_off()
-        return (self._matching if match_specials else self._literal).encode_batch_fast(texts, add_special_tokens=False)
+        built = self._matching if match_specials else self._literal
+        try:
+            return built.encode_batch_fast(texts, add_special_tokens=False)
+        except BaseException as error:  # Its regex engine panics on some ten million characters of one kind.
+            if type(error).__name__ != "PanicException":  # The class cannot be imported.
+                raise
+            raise ValueError(f"{error}. Split or remove the document.") from None
 
     def token(self, token_id: int) -> str | None:
         token: str | None = self._matching.id_to_token(token_id)

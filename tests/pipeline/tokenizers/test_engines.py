@@ -234,7 +234,7 @@ def test_cross_check_blames_the_document(text, monkeypatch):
         encode("gpt2", ["", "", text])
     assert failure.value.row == 2
     assert isinstance(failure.value.error, DataBundleError)
-    assert "--engine reference" in str(failure.value.error)
+    assert 'engine="reference"' in str(failure.value.error)
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
@@ -251,7 +251,8 @@ def test_special_strings(engine):
     assert "<|endoftext|>" in str(failure.value.error)
 
 
-def test_invalid_utf8_never_reaches_an_engine():
+def test_invalid_utf8_never_reaches_an_engine(monkeypatch):
+    monkeypatch.setattr("databundle.tokenizers.tokenizer.encode_texts", lambda *_, **__: pytest.fail("It did."))
     texts = pa.array([b"fine", b"fine", b"bad \xff"], pa.large_binary()).view(pa.large_string())
     with pytest.raises(RowError) as failure:
         tokenizer_named("20B").encode_batch(texts[1:])
@@ -270,8 +271,9 @@ def test_word_cache_is_recycled(monkeypatch):
     engine = giga.Gigatoken(tokenizer_named("gpt2")._model, normalized=False)
     monkeypatch.setattr(giga, "_CACHE_BYTES", -1)
     first, texts = engine._idle[0], Ragged.of_texts(["some words " * 10000])
-    assert not engine.encode(texts).differing(engine.encode(texts))
-    assert first not in engine._idle
+    for _ in range(2):
+        assert engine.encode(texts).values.tolist() == expected("gpt2", texts.texts())[0]
+        assert first not in engine._idle
 
 
 def test_what_every_encoder_needs_does_not_count_as_its_cache(monkeypatch):

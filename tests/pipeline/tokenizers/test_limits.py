@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle.errors import RowError
-from databundle.tokenizers import characters, load_tokenizer
+from databundle.tokenizers import Tokenizer, characters, load_tokenizer
+from databundle.tokenizers.conversion import definition_of
 
 MARKS = "\u0301\u0323\u0334\u0344\u0345\u0f71\u0f73\u0f75\U0001d165"
 RUNS = st.builds(str.__mul__, st.text(MARKS, min_size=1, max_size=4), st.sampled_from([1, 70, 300]))
@@ -73,3 +74,16 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply_async(work).get(30) == [64, 275] * 50
 """
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"TOKENIZERS_PARALLELISM": "true"}, check=True)
+
+
+def test_a_panic_of_the_library_is_a_plain_error(monkeypatch):
+    import tokenizers
+
+    if hasattr(tokenizers, "CompiledTokenizer"):
+        pytest.skip("1.0 has another regex engine")
+    monkeypatch.setenv("RUST_BACKTRACE", "0")
+    split = {"type": "Split", "pattern": {"Regex": "(a|aa)+b|."}, "behavior": "Isolated", "invert": False}
+    source = definition_of({"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}, pre_tokenizer=split)
+    with pytest.raises(RowError) as failure:
+        Tokenizer("backtracks", "tokenizers", source, {}).encode_batch(["a", "a" * 60])
+    assert (failure.value.row, "Split or remove" in str(failure.value.error)) == (1, True)
