@@ -3,7 +3,6 @@ import argparse
 import pytest
 
 from databundle import DataBundle, DataSet, load_tokenizer
-from databundle.errors import UsageError
 from databundle.scripts.tokenizer_options import add_tokenizer_arguments, token_pipes
 
 
@@ -46,6 +45,7 @@ def test_flags(flags, ids):
         "--pad-token 1",
     ],
 )
-def test_contradictions_name_their_flags(flags):
-    with pytest.raises(UsageError, match=flags.split()[0]):
-        encode(flags)
+def test_contradictions_name_their_flags(cli, corpus, flags):
+    status, _, err = cli("preprocess", "--input", corpus(1)[0], "--tokenizer", "byte", *flags.split())
+    assert status == 2
+    assert all(flag in err for flag in flags.split() if flag.startswith("--") and flag != "--pad-to-multiple-of")
