@@ -66,10 +66,8 @@ def _growth(
     **options: Any,
 ) -> None:
     """`count` of something, against a tenth of that."""
-    small, large = (
-        Program(f"{name}, {size:,}", preprocess(bench.corpora.made(name, size, build), *flags), None, **options)
-        for size in (count // 10, count)
-    )
+    sources = (bench.corpora.made(name, size, build) for size in (count // 10, count))
+    small, large = (Program(source.name, preprocess(source, *flags), None, **options) for source in sources)
     tiny = _tiny(bench, *(flag for flag in flags if flag == "--ftfy"))
     _race(bench, *[tiny] * against_tiny, small, large)
     _judge(bench, small, large)
@@ -137,12 +135,12 @@ def token_offset(bench: Bench) -> None:
     """inspect --token-offset in the middle of one document of 100 MB."""
     programs = []
     for count in (150_000, 1_500_000):
-        command = preprocess(bench.corpora.made("prose.txt", count, _repeated(_PARAGRAPH.encode())))
+        command = preprocess(source := bench.corpora.made("prose.txt", count, _repeated(_PARAGRAPH.encode())))
         shutil.rmtree(folder := bench.work / f"inspected-{count}", ignore_errors=True)
         folder.mkdir(parents=True)
         measure(command, folder, bench.environment, interval=60)
-        inspect = [*command[:3], "inspect", folder / "out", "--token-offset", 7 * count]
-        programs.append(Program(f"{count:,} sentences", inspect, None))
+        inspect = [*command[:3], "inspect", folder / "out", "--token-offset", source.stat().st_size // 8]
+        programs.append(Program(source.name, inspect, None))
     _race(bench, *programs)
     _judge(bench, *programs)
 

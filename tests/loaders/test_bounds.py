@@ -1,15 +1,18 @@
 """Batches stay small whatever the input makes, and checkpoints keep their places."""
 
 import json
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from databundle import write_megatron
 from databundle.dataset import stream_of
 from databundle.errors import RecordError, UnsoundWorkError
-from databundle.loaders import load
+from databundle.loaders import load, partitions
+from databundle.pipes import Tokenize
 from databundle.stage import process
 
 
@@ -131,3 +134,19 @@ def test_a_table_that_is_decoded_in_steps_keeps_its_borders(nulls, tmp_path, mon
     in_steps = borders()
     monkeypatch.setattr("databundle.loaders.parquet._safe_step", lambda *arguments: arguments[-1])
     assert len(in_steps) > 5 and in_steps == borders()
+
+
+def test_a_run_of_short_lines_resumes_at_a_border(write, tmp_path, monkeypatch, pairs_in, caplog):
+    monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "1000")
+    for module in ("partitions", "blocks"):
+        monkeypatch.setattr(f"databundle.loaders.{module}.MAX_RECORDS", 100)
+    bundle = Tokenize("byte").process(load(write("a.txt", "\n".join(DIGITS[:3000])), split_docs="line"))
+    write_megatron(bundle, tmp_path / "whole/a", num_proc=1)
+    read, calls = partitions._Chunk.read, count()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(partitions._Chunk, "read", lambda chunk: 1 / 0 if next(calls) == 17 else read(chunk))
+        write_megatron(bundle, tmp_path / "resumed/a", num_proc=1)
+    with caplog.at_level("INFO", "databundle"):
+        write_megatron(bundle, tmp_path / "resumed/a", num_proc=1)
+    assert "Resuming" in caplog.text
+    assert pairs_in(tmp_path / "resumed") == pairs_in(tmp_path / "whole")

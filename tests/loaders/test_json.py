@@ -70,7 +70,7 @@ def test_arrow_accepts_nothing_that_python_reads_differently(form):
     ids=["the text", "other values", "a long string"],
 )
 def test_arrow_agrees_with_python_on_damaged_lines(line):
-    """Changes of one byte, at each place: Arrow must agree on those that it takes, and take none that Python refuses."""
+    """One byte changes, at each place in turn. Arrow must take some such lines, and none that Python refuses."""
     news = [b"", *(bytes([byte]) for byte in b'"\\{}[],: \nn0e-\xff')]
     chance, places = random.Random(line), [at for at in range(len(line)) if line[at - 1 : at + 2] != b"bbb"]
     damaged = {line[:at] + new + line[at + chance.randrange(2) :] for at in places for new in chance.sample(news, 6)}
