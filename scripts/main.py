@@ -1,22 +1,25 @@
 """The `databundle` command: picks a subcommand, and turns errors into one message and an exit status."""
 
-import argparse
-import difflib
-import gc
-import importlib
-import logging
-import os
-import re
-import signal
-import sys
-from collections.abc import Sequence
-from typing import NoReturn
+try:
+    import argparse
+    import difflib
+    import gc
+    import importlib
+    import logging
+    import os
+    import re
+    import signal
+    import sys
+    from collections.abc import Sequence
+    from typing import NoReturn
 
-import databundle
-from databundle.addresses import redact
-from databundle.errors import DataBundleError, UsageError
-from databundle.flags import spelling
-from databundle.terminal import log, printable
+    import databundle
+    from databundle.addresses import redact
+    from databundle.errors import DataBundleError, UsageError
+    from databundle.flags import spelling
+    from databundle.terminal import log, printable
+except KeyboardInterrupt:  # These are quick. The slow ones wait for `start`.
+    raise SystemExit(130) from None
 
 # Each module has `add_arguments(parser)`, `run(args)`, and a docstring for its --help.
 COMMANDS = {

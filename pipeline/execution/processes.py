@@ -102,7 +102,7 @@ class ProcessPool:
 
 def _cause_of_death(status: int | None) -> str:
     if status is None or status == -signal.SIGKILL:
-        return "A worker process died, perhaps killed for lack of memory. Run again, with fewer --workers if so."
+        return "A worker process died, perhaps killed for lack of memory. Run again, and lower --workers if so."
     how = f"it exited with status {status}" if status >= 0 else signal.strsignal(-status)
     return f"A worker process died ({how}). If it happens again, --workers 1 does the work in one process, to show why."
 

@@ -96,7 +96,7 @@ import os, runpy, signal, sys
 
 class CtrlC:
     def find_spec(self, name, *_):
-        if name == "numpy":
+        if name == sys.argv[1]:
             os.kill(os.getpid(), signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -106,9 +106,10 @@ runpy.run_path(sys.argv.pop(), run_name="__main__")
 
 
 @pytest.mark.parametrize("program", [Path(sys.executable).with_name("databundle"), ROOT / "scripts/preprocess.py"])
-def test_ctrl_c_during_imports_prints_no_traceback(program, tmp_path):
-    ended = subprocess.run([sys.executable, "-c", INTERRUPTED, program], capture_output=True, text=True, cwd=tmp_path)
-    assert (ended.returncode, ended.stderr) == (130, "error: Interrupted.\n")
+@pytest.mark.parametrize(("module", "printed"), [("argparse", ""), ("numpy", "error: Interrupted.\n")])
+def test_ctrl_c_during_imports_prints_no_traceback(program, module, printed):
+    ended = subprocess.run([sys.executable, "-c", INTERRUPTED, module, program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, printed)
 
 
 def test_the_package_offers_all_its_names():
