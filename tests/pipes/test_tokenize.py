@@ -183,7 +183,7 @@ def test_senseless_chains_are_refused(make, message):
 
 def test_tokenizer_without_eod_is_refused_before_reading(tmp_path):
     (tmp_path / "t.json").write_text(definition_of({"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}))
-    with pytest.raises(UsageError, match="--eod-token"):
+    with pytest.raises(UsageError, match="eod_token"):
         run(Tokenize(tmp_path / "t.json") | AppendEOD(), ["a"])
 
 
