@@ -77,7 +77,7 @@ def _find(key: str, schema: pa.Schema, entry: Entry) -> tuple[list[str], pa.Data
         else:
             return path, kind
     names = [inner.name for field in schema for inner in field.flatten()]
-    raise InputError(f"{entry.source.place()}: {missing(key, names, 'column')}")
+    raise InputError(f"{entry.source.place()}: {missing(key, names, 'column', entry.options)}")
 
 
 def _binary_type(kind: pa.DataType) -> pa.DataType | None:

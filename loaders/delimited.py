@@ -141,7 +141,7 @@ def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
     for key in options.required:
         if not (found := find_column(key, header)):
             hint = "The first row must name the columns, and --delimiter names what lies between them."
-            raise InputError(f"{place}: {missing(key, header, 'column')} {hint}")
+            raise InputError(f"{place}: {missing(key, header, 'column', options)} {hint}")
         if len(found) > 1:
             raise InputError(f"{place}: {len(found)} columns are called {key!r}. Rename all but one.")
         wanted[key] = found[0]

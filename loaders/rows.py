@@ -41,13 +41,16 @@ def invalid_bytes(error: UnicodeDecodeError, options: Options) -> Refused:
     return Refused("invalid bytes", f"Byte {column:,} of the line (0x{data[at]:02x}) is not valid UTF-8. {remedy}")
 
 
-def missing(key: str, found: Iterable[str], noun: str) -> str:
+def missing(key: str, found: Iterable[str], noun: str, options: Options) -> str:
     """Says what there is instead of a key or column."""
     names = list(found)
     shown = ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
     folded = {name.strip().lower(): name for name in names[:1000] if len(name) < 200}
     near = difflib.get_close_matches(key.lower(), folded, 1, 0.8)
-    remedy = f"Did you mean --json-keys {folded[near[0]]!r}?" if near else "Choose with --json-keys."
+    if key in options.keys:
+        remedy = f"Did you mean --json-keys {folded[near[0]]!r}?" if near else "Choose with --json-keys."
+    else:
+        remedy = f"Did you mean columns={folded[near[0]]!r}?" if near else "Choose with columns."
     return f"There is no {noun} {key!r}; the {noun}s found are: {shown or 'none'}. {remedy}"
 
 
@@ -124,7 +127,7 @@ class RowBuilder:
         values = {key: _value_at(record, key) for key in options.required}
         for key, value in values.items():
             if value is ABSENT:
-                raise Refused("missing key", missing(key, _keys_near(record, key), "key"))
+                raise Refused("missing key", missing(key, _keys_near(record, key), "key", options))
         row = {key: as_text(values[key], key, options) for key in options.keys}
         if options.all_columns:
             if any(key.startswith(HIDDEN) or _SURROGATE.search(key) for key in record):

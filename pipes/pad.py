@@ -85,7 +85,7 @@ class _Fill(SequenceStage, GrowingStage):
         except RowError:  # The stage itself says so.
             return np.zeros(len(batch), np.int64)
         missing = np.maximum(self._missing(np.diff(tokens.offsets)), 0)
-        return np.diff(offsets_of(missing * tokens.ids.itemsize)[row_starts(tokens)])
+        return np.diff(offsets_of(missing * tokens.ids.itemsize).take(row_starts(tokens)))
 
     def _missing(self, lengths: Offsets) -> Offsets:
         length = self.arguments["length"]

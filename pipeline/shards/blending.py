@@ -1,6 +1,7 @@
 """blend: trainer settings that mix several runs by weight."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def write_blend(
 ) -> tuple[Blend, str]:
     """The blend, and the lines that say how to give it to each trainer."""
     places = output_places(output_prefix)
-    if isinstance(sources, str) or not sources:
+    if isinstance(sources, str | os.PathLike) or not sources:
         raise UsageError("Give a list of prefixes to blend, or a dict of prefixes and weights.")
     if storage.exists(places.manifest):
         raise UsageError(f"{redact(places.meta)} belongs to a run. Choose another --output-prefix for the blend.")

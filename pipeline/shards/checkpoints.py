@@ -1,5 +1,6 @@
 """Decides whether a run starts afresh, resumes, is refused, or has nothing to do."""
 
+import copy
 import json
 import posixpath
 import re
@@ -20,6 +21,7 @@ from databundle.shards.parts import Parts
 from databundle.shards.rearranged import EMPTY
 from databundle.shards.stored import StoredRun
 from databundle.terminal import log
+from databundle.tokenizers.loading import canonical_name
 
 VERSION = 1
 
@@ -29,7 +31,7 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     manifest = read_manifest(places)
     if not manifest:
         return None
-    before, now = manifest["run"], job.run
+    before, now = _respelled(manifest["run"]), job.run
     if not now["repeatable"]:
         before, now = _outline(before, now), _outline(now, before)
     if before != now:
@@ -51,6 +53,16 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
             log.warning("%s is missing or has changed, so the output is written again.", redact(address))
             return None
     return manifest
+
+
+def _respelled(stored: Any) -> Any:
+    """A stored description with each built-in tokenizer under its one name: it may say 20b for 20B."""
+    described = copy.deepcopy(stored)
+    pipes = [pipe.get("arguments", {}) for reading in described["readings"] for pipe in reading["pipes"]]
+    for entry in [*described["keys"].values(), *pipes]:
+        if isinstance(entry.get("tokenizer"), str):
+            entry["tokenizer"] = canonical_name(entry["tokenizer"])
+    return described
 
 
 def _outline(run: Run, other: Run) -> Any:
@@ -96,6 +108,9 @@ class Checkpoints:
             "partitions": [len(each.stream.partitions) for each in job.passes],
         }
         self._name = xxhash.xxh3_64_hexdigest(json.dumps(self._description, sort_keys=True).encode())
+        for name in set(storage.names_in(work_folder(places))) - {self._name}:
+            if _with_checkpoints(f"{work_folder(places)}/{name}") == self._description:
+                self._name = name
         self.folder = f"{work_folder(places)}/{self._name}"
         self.marker = f"{self.folder}/run.json"
         self.staging = f"{self.folder}/staged"
@@ -131,6 +146,6 @@ class Checkpoints:
 def _with_checkpoints(folder: str) -> Mapping[str, Any] | None:
     if not storage.exists(f"{folder}/run.json"):
         return None
-    described: dict[str, Any] = json.loads(storage.read(f"{folder}/run.json"))
+    described: dict[str, Any] = _respelled(json.loads(storage.read(f"{folder}/run.json")))
     begun = any(Parts(f"{folder}/{number}").survey()[0] for number in range(len(described["readings"])))
     return described if begun else None

@@ -79,7 +79,7 @@ class Job:
         }
         made_here = [each.stream for each in passes.values() if not each.stream.origin.files]
         if made_here and run_id is None:
-            run["contents"] = digest(chunk.read() for s in made_here for p in s.partitions for chunk in p.chunks())  # type: ignore[typeddict-unknown-key]
+            run["contents"] = digest(chunk.read() for s in made_here for p in s.partitions for chunk in p.chunks())
         return cls(json.loads(json.dumps(run)), list(passes.values()), sidecars)
 
     def check_inputs(self) -> None:

@@ -1,5 +1,6 @@
 """merge: several runs joined, as if one run had read all their documents."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,7 @@ def merge(
 ) -> Written:
     """Join runs or pairs, in the order given, into one pair for each split and key."""
     started, places = time.perf_counter(), output_places(output_prefix)
-    if isinstance(prefixes, str) or not prefixes:
+    if isinstance(prefixes, str | os.PathLike) or not prefixes:
         raise UsageError("Give a list of the prefixes to merge.")
     runs = [StoredRun.open(prefix) for prefix in prefixes]
     groups = _group(runs)

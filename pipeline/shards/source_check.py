@@ -33,7 +33,7 @@ class _Sample(NamedTuple):
 
     def matches(self, encoded: Ids) -> bool:
         if not len(encoded) and self.pair.record:  # It was kept for the sake of another key.
-            return self.ids.tolist() == [self.pair.record["promises"]["eod_id"]]
+            return bool(self.ids.tolist() == [self.pair.record["promises"]["eod_id"]])
         end = self.offset + len(self.ids)
         return (len(encoded) == end) == self.last and np.array_equal(encoded[self.offset : end], self.ids)
 

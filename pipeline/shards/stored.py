@@ -117,7 +117,7 @@ class StoredRun:
     def vocabulary(self, key: str, tokenizer: str | Tokenizer | None = None) -> Vocabulary | None:
         """The one that is stored with the run, unless a tokenizer is given."""
         if tokenizer is not None:
-            return TokenVocabulary(load_tokenizer(tokenizer) if isinstance(tokenizer, str) else tokenizer)
+            return TokenVocabulary(tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer))
         described = self.described(key)
         if not (described and described["vocabulary_file"]):
             return None

@@ -134,3 +134,13 @@ def test_one_of_anything_is_singular(tmp_path, corpus, caplog):
         )
         == []
     )
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet"])
+def test_a_mistyped_column_gets_advice_about_columns(tmp_path, name):
+    frame = DataSet({"text": ["a"], "label": [1]}).to_pandas()
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="Did you mean columns='label'"):
+        list(load(tmp_path / name, columns="labels")["train"])

@@ -102,3 +102,16 @@ def test_every_path_may_be_pure(tmp_path, corpus):
     assert len(databundle.IndexedDataset(folder / "b_text_document")) == 4
     assert len(databundle.TokenWindows(folder / "b", 3)) == 3
     assert {"chart.svg", "b.html", "c.meta"} <= set(os.listdir(folder))
+
+
+def test_a_tokenizer_may_be_a_path_and_a_lone_prefix_is_no_list(tmp_path):
+    import tokenizers
+
+    tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a")).save(str(path := PurePath(tmp_path, "t.json")))
+    bundle = DataBundle(datasets={"train": DataSet({"text": ["a"]})})
+    databundle.write_megatron(Tokenize(path).process(bundle), tmp_path / "a")
+    for read in (databundle.verify, databundle.inspect_shards, databundle.write_report):
+        read(tmp_path / "a", tokenizer=path)
+    for join in (databundle.merge, databundle.blend):
+        with pytest.raises(DataBundleError, match="Give a list"):
+            join(tmp_path / "a", tmp_path / "b")

@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import gzip
 import os
@@ -12,12 +13,22 @@ from itertools import count
 
 import pytest
 
-from databundle import DataBundle, DataBundleError, DataSet, IndexedDataset, merge, verify, write_megatron
+from databundle import (
+    DataBundle,
+    DataBundleError,
+    DataSet,
+    IndexedDataset,
+    load_tokenizer,
+    merge,
+    verify,
+    write_megatron,
+)
 from databundle.dataset import set_stream, stream_of
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Pack, Pad, Shard, Shuffle, Split, Tokenize
 from databundle.shards.lease import lease
 from databundle.stage import Stage
+from databundle.tokenizers import Tokenizer
 
 pytestmark = pytest.mark.usefixtures("small_batches")
 
@@ -139,6 +150,18 @@ def test_finished_output_is_left_alone_unless_it_is_damaged(tmp_path, corpus, ca
     write_megatron(tokenized(path, Tripwire()), tmp_path / "a")
     assert data.read_bytes() == original
     assert "index caches" in caplog.text
+
+
+@pytest.mark.parametrize("limit", [None, 250])
+def test_a_run_that_was_stored_under_another_spelling_of_its_tokenizer(tmp_path, corpus, limit):
+    path, shouted = corpus()[0], Tokenizer.from_json(load_tokenizer("byte").to_json())
+    shouted.name = "BYTE"
+    Tripwire(limit).process(bundle := (Tokenize(shouted) | AppendEOD()).process(load(path)))
+    with contextlib.suppress(KeyboardInterrupt):
+        write_megatron(bundle, tmp_path / "a", num_proc=1)
+    assert "BYTE" in next(tmp_path.rglob("run.json" if limit else "manifest.json")).read_text()
+    assert len(IndexedDataset(write_megatron(tokenized(path, seen := Tripwire()), tmp_path / "a").paths[0])) == 300
+    assert seen.rows < 100
 
 
 def test_a_damaged_checkpoint_is_noticed(tmp_path, corpus):
