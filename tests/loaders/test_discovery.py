@@ -100,7 +100,7 @@ def test_planning_opens_nothing_and_groups_small_files(tree, tmp_path, monkeypat
     [
         ("corpus.jsnl", "does not exist. Did you mean corpus.jsonl"),
         ("*.gz", "No file matches"),
-        ("d/a.docx", "unknown format. Name it with format"),
+        ("d/a.docx", "unknown format. Name it with the format"),
         ("d", r"no data files, only a\.docx"),
         ("pipe", "not a regular file"),
     ],

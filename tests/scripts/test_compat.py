@@ -186,7 +186,7 @@ def test_list_of_strings(run, flags, expected):
 
 @pytest.mark.parametrize(
     ("flags", "titles"),
-    [(f"{MEGATRON} --json-keys", [[[C]], []]), (f"{NEOX} --jsonl-keys", [[[C]]])],
+    [(f"{MEGATRON} --json-keys", [[[C]], []]), (f"{NEOX} --jsonl-keys", [[[C]], [[]]])],
     ids=["megatron", "neox"],
 )
 def test_several_keys_each_get_their_own_pair(run, flags, titles):
