@@ -21,7 +21,7 @@ from corpora import Corpora
 from extremes import EXTREMES
 from measure import CaseError
 
-from databundle.settings import core_count
+from databundle.base.settings import core_count
 
 
 def parse() -> argparse.Namespace:

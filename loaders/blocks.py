@@ -9,12 +9,12 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from databundle.batch import Source
-from databundle.errors import InputError
+from databundle.arrays.batch import Source
+from databundle.base.errors import InputError
+from databundle.base.settings import batch_bytes
 from databundle.loaders import options as limits
+from databundle.loaders.cutting import MAX_RECORDS, Entry, Parser, Piece
 from databundle.loaders.files import Reader
-from databundle.loaders.pieces import MAX_RECORDS, Entry, Parser, Piece
-from databundle.settings import batch_bytes
 
 Offsets = npt.NDArray[np.int64]
 Bytes = bytes | bytearray

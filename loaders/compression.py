@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 
 _INPUT_BYTES = 256 << 10
 

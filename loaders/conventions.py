@@ -6,17 +6,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from databundle.errors import UsageError
-from databundle.loaders.archives import TAR, ZIP
-from databundle.loaders.arrow import ARROW
+from databundle.base.errors import UsageError
 from databundle.loaders.compression import COMPRESSIONS
-from databundle.loaders.dat import DAT
-from databundle.loaders.delimited import CSV, RAW_TSV, TSV
-from databundle.loaders.json_array import JSON
-from databundle.loaders.jsonl import JSON_LINES
-from databundle.loaders.parquet import PARQUET
-from databundle.loaders.pieces import Kind
-from databundle.loaders.text import PLAIN_TEXT
+from databundle.loaders.cutting import Kind
+from databundle.loaders.formats.archives import TAR, ZIP
+from databundle.loaders.formats.arrow import ARROW
+from databundle.loaders.formats.dat import DAT
+from databundle.loaders.formats.delimited import CSV, RAW_TSV, TSV
+from databundle.loaders.formats.json_array import JSON
+from databundle.loaders.formats.jsonl import JSON_LINES
+from databundle.loaders.formats.parquet import PARQUET
+from databundle.loaders.formats.text import PLAIN_TEXT
 
 _FORMATS = {
     **dict.fromkeys(["jsonl", "ndjson", "jsonlines"], JSON_LINES),

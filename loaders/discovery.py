@@ -8,16 +8,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from databundle.addresses import is_remote, redact
-from databundle.errors import InputError, UsageError
+from databundle.base.addresses import is_remote, redact
+from databundle.base.errors import InputError, UsageError
+from databundle.base.terminal import log, printable
 from databundle.loaders import huggingface
-from databundle.loaders.archives import some_names
 from databundle.loaders.conventions import KNOWN
 from databundle.loaders.files import File, absolute, base_name, is_web, list_folder, look_up, match
+from databundle.loaders.formats.archives import some_names
+from databundle.loaders.formats.text import PLAIN_TEXT
 from databundle.loaders.options import Options
 from databundle.loaders.partitions import Input
-from databundle.loaders.text import PLAIN_TEXT
-from databundle.terminal import log, printable
 
 Path = str | os.PathLike[str]
 Splits = dict[str, list[Input]]

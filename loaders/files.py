@@ -12,10 +12,10 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from databundle.addresses import is_remote, open_filesystem, redact
-from databundle.errors import DataBundleError, InputError, UnavailableError
+from databundle.base.addresses import is_remote, open_filesystem, redact
+from databundle.base.errors import DataBundleError, InputError, UnavailableError
 from databundle.execution.local import ordered_map
-from databundle.partition import changed
+from databundle.recipe.partition import changed
 
 Reader = BinaryIO
 

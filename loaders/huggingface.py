@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from databundle.addresses import redact
-from databundle.errors import InputError, UnavailableError
+from databundle.base.addresses import redact
+from databundle.base.errors import InputError, UnavailableError
 from databundle.loaders.files import File, absolute, look_up, open_file
 from databundle.loaders.options import Options
 

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from databundle.bundle import DataBundle
-from databundle.dataset import DataSet
-from databundle.errors import InputError, UsageError
-from databundle.loaders.archives import some_names
+from databundle.base.errors import InputError, UsageError
+from databundle.base.terminal import log, printable
 from databundle.loaders.discovery import MissingInputError, Path, missing_input
 from databundle.loaders.files import absolute
+from databundle.loaders.formats.archives import some_names
 from databundle.loaders.loading import ALL_COLUMNS, load
-from databundle.terminal import log, printable
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import DataSet
 
 _SPLITS = ("train", "dev", "test")
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from databundle.addresses import is_remote, redact
-from databundle.bundle import DataBundle
-from databundle.dataset import DataSet
-from databundle.errors import UsageError
+from databundle.base.addresses import is_remote, redact
+from databundle.base.errors import UsageError
 from databundle.loaders.conventions import Conventions, named_kind
 from databundle.loaders.discovery import Finder, Path, addresses, report
 from databundle.loaders.files import absolute, check_unchanged
+from databundle.loaders.formats.megatron import is_shards, load_shards
 from databundle.loaders.neox import NeoX
 from databundle.loaders.options import Options
 from databundle.loaders.partitions import Input, plan
-from databundle.loaders.shards import is_shards, load_shards
-from databundle.partition import InputFile, Origin
-from databundle.stream import Stream
+from databundle.recipe.partition import InputFile, Origin
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import DataSet
 
 Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
 

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from databundle.errors import InputError, UsageError
+from databundle.base.errors import InputError, UsageError
 
 if TYPE_CHECKING:
     from databundle.loaders.conventions import Conventions

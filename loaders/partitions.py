@@ -9,18 +9,18 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from databundle.addresses import is_remote
-from databundle.batch import Batch, Source
+from databundle.arrays.batch import Batch, Source
+from databundle.base.addresses import is_remote
+from databundle.base.settings import batch_bytes, core_count, partition_bytes
 from databundle.loaders.blocks import lines_before
+from databundle.loaders.cutting import MAX_RECORDS, Entry, Kind, Piece, Pieces, cut, grouped, read_ahead
 from databundle.loaders.files import DOWNLOADS, File, is_web, open_file
-from databundle.loaders.json_array import JSON
-from databundle.loaders.jsonl import JSON_LINES
+from databundle.loaders.formats.json_array import JSON
+from databundle.loaders.formats.jsonl import JSON_LINES
+from databundle.loaders.formats.text import PLAIN_TEXT
 from databundle.loaders.options import Options
-from databundle.loaders.pieces import MAX_RECORDS, Entry, Kind, Piece, Pieces, cut, grouped, read_ahead
-from databundle.loaders.rows import RowBuilder, concatenate
-from databundle.loaders.text import PLAIN_TEXT
-from databundle.partition import Chunk, Partition
-from databundle.settings import batch_bytes, core_count, partition_bytes
+from databundle.loaders.records import RowBuilder, concatenate
+from databundle.recipe.partition import Chunk, Partition
 
 _USUAL_EXPANSION = 4
 _LEAST_RECORD_BYTES = 64

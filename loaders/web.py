@@ -17,11 +17,11 @@ from fsspec.asyn import sync
 from fsspec.spec import AbstractBufferedFile
 from yarl import URL
 
-from databundle.addresses import redact
-from databundle.errors import UnavailableError
+from databundle.base.addresses import redact
+from databundle.base.errors import UnavailableError
+from databundle.base.terminal import log, printable
 from databundle.loaders.compression import decompressed
-from databundle.partition import changed
-from databundle.terminal import log, printable
+from databundle.recipe.partition import changed
 
 PAUSES = (0.5, 1.0, 2.0, 4.0)  # Seconds before each new attempt.
 _LONGEST_PAUSE = 60

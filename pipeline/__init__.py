@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from databundle.analysis.comparison import compare
     from databundle.analysis.report import write_report
-    from databundle.bundle import DataBundle
-    from databundle.collator import Collator
-    from databundle.dataset import DataSet
-    from databundle.errors import DataBundleError
-    from databundle.instance import Instance
-    from databundle.shards.blending import blend
-    from databundle.shards.indexed import IndexedDataset
-    from databundle.shards.inspection import inspect_shards
-    from databundle.shards.merging import merge
-    from databundle.shards.verification import verify
-    from databundle.shards.windows import TokenWindows
-    from databundle.shards.writer import write_megatron
+    from databundle.base.errors import DataBundleError
+    from databundle.formats.megatron_reader import IndexedDataset
+    from databundle.run.writing import write_megatron
+    from databundle.tables.bundle import DataBundle
+    from databundle.tables.collator import Collator
+    from databundle.tables.dataset import DataSet
+    from databundle.tables.instance import Instance
     from databundle.tokenizers import load_tokenizer
-    from databundle.vocabulary import Vocabulary
+    from databundle.tools.blending import blend
+    from databundle.tools.inspection import inspect_shards
+    from databundle.tools.merging import merge
+    from databundle.tools.verification import verify
+    from databundle.tools.windows import TokenWindows
+    from databundle.vocab.vocabulary import Vocabulary
 
 __all__ = [
     "Collator",
@@ -42,21 +42,21 @@ __all__ = [
 
 # Each is imported when first used, so that the command is running, and hears Ctrl-C, before the slow imports begin.
 _HOMES = {
-    "Collator": "collator",
-    "DataBundle": "bundle",
-    "DataBundleError": "errors",
-    "DataSet": "dataset",
-    "IndexedDataset": "shards.indexed",
-    "Instance": "instance",
-    "TokenWindows": "shards.windows",
-    "Vocabulary": "vocabulary",
-    "blend": "shards.blending",
+    "Collator": "tables.collator",
+    "DataBundle": "tables.bundle",
+    "DataBundleError": "base.errors",
+    "DataSet": "tables.dataset",
+    "IndexedDataset": "formats.megatron_reader",
+    "Instance": "tables.instance",
+    "TokenWindows": "tools.windows",
+    "Vocabulary": "vocab.vocabulary",
+    "blend": "tools.blending",
     "compare": "analysis.comparison",
-    "inspect_shards": "shards.inspection",
+    "inspect_shards": "tools.inspection",
     "load_tokenizer": "tokenizers",
-    "merge": "shards.merging",
-    "verify": "shards.verification",
-    "write_megatron": "shards.writer",
+    "merge": "tools.merging",
+    "verify": "tools.verification",
+    "write_megatron": "run.writing",
     "write_report": "analysis.report",
 }
 

@@ -6,15 +6,15 @@ from functools import cache
 
 import numpy as np
 
-from databundle.bundle import DataBundle
-from databundle.errors import UsageError
-from databundle.ids import Fate, Marks, Tokens
+from databundle.arrays.ids import Fate, Marks, Tokens
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import UsageError
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import SequenceStage, dtype_with, earlier_truncation, row_starts, unpadded_marks
 from databundle.pipes.special_ids import choose_eod_id
 from databundle.pipes.truncate import TruncateStage
-from databundle.ragged import Ragged
-from databundle.stream import Stream
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import TokenVocabulary
 
 

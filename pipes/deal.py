@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from databundle.bundle import DataBundle
 from databundle.pipes.pipe import Pipe, change_streams
+from databundle.tables.bundle import DataBundle
 
 
 class Deal(Pipe):

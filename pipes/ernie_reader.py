@@ -14,15 +14,15 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from databundle.batch import Batch
-from databundle.bundle import DataBundle
-from databundle.cells import to_cells
-from databundle.errors import InputError, RowError, UsageError
-from databundle.ids import Ids, Marks, Offsets, offsets_of
+from databundle.arrays.batch import Batch
+from databundle.arrays.cells import to_cells
+from databundle.arrays.ids import Ids, Marks, Offsets, offsets_of
+from databundle.base.errors import InputError, RowError, UsageError
 from databundle.pipes.field_reader import Feed, FieldReader
 from databundle.pipes.pipe import change_streams
-from databundle.stage import Stage
-from databundle.stream import Stream
+from databundle.recipe.stage import Stage
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 
 _KEEP_TAIL, _KEEP_BOTH_HEAD_TAIL = 1, 2

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy.typing as npt
 
-from databundle.batch import Batch
-from databundle.bundle import DataBundle
-from databundle.cells import to_cells, to_column
-from databundle.errors import RowError, UsageError
+from databundle.arrays.batch import Batch
+from databundle.arrays.cells import to_cells, to_column
+from databundle.base.errors import RowError, UsageError
 from databundle.pipes.pipe import Pipe, change_streams
-from databundle.stage import Stage
+from databundle.recipe.stage import Stage
+from databundle.tables.bundle import DataBundle
 
 _READERS: dict[str, type[FieldReader]] = {}
 

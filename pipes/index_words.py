@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from databundle.bundle import DataBundle
-from databundle.dataset import stream_of
-from databundle.errors import UsageError
-from databundle.ids import Marks
+from databundle.arrays.ids import Marks
+from databundle.base.errors import UsageError
 from databundle.pipes.pipe import Pipe, change_streams
-from databundle.vocabulary import Vocabulary
-from databundle.words import IndexFields, count_words, split_words
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import stream_of
+from databundle.vocab.vocabulary import Vocabulary
+from databundle.vocab.words import IndexFields, count_words, split_words
 
 
 class IndexWords(Pipe):

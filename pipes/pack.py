@@ -1,12 +1,12 @@
 """Pack documents into rows of one length."""
 
-from databundle.arrangement import Packing
-from databundle.bundle import DataBundle
-from databundle.errors import UsageError
-from databundle.ids import Marks
+from databundle.arrays.ids import Marks
+from databundle.base.errors import UsageError
+from databundle.layout.arrangement import Packing
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.special_ids import choose_pad_id
-from databundle.stream import Stream
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
 
 METHODS = ("concat", "best-fit")
 

@@ -6,11 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from databundle.batch import Batch
-from databundle.bundle import DataBundle
-from databundle.errors import InputError, RowError, UsageError
-from databundle.growth import GrowingStage
-from databundle.ids import PADDED, Fate, Offsets, Tokens, offsets_of
+from databundle.arrays.batch import Batch
+from databundle.arrays.ids import PADDED, Fate, Offsets, Tokens, offsets_of
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import InputError, RowError, UsageError
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import (
     SequenceStage,
@@ -21,8 +20,9 @@ from databundle.pipes.sequences import (
     unpadded_marks,
 )
 from databundle.pipes.special_ids import choose_pad_id
-from databundle.ragged import Ragged
-from databundle.stream import Stream
+from databundle.recipe.growth import GrowingStage
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import check_choice
 
 

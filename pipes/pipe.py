@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from databundle.bundle import DataBundle
-from databundle.dataset import set_stream, stream_of
-from databundle.errors import UsageError
-from databundle.refusals import check_type
-from databundle.stream import Stream
+from databundle.base.errors import UsageError
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import set_stream, stream_of
+from databundle.tables.refusals import check_type
 
 _WRAP = 'Wrap a lone dataset: DataBundle(datasets={"train": dataset}).'
 

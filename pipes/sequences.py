@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from databundle.batch import Batch
-from databundle.errors import UsageError
-from databundle.ids import Marks, Tokens
-from databundle.ragged import Ragged
-from databundle.stage import Stage
-from databundle.stream import Stream
+from databundle.arrays.batch import Batch
+from databundle.arrays.ids import Marks, Tokens
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import UsageError
+from databundle.recipe.stage import Stage
+from databundle.recipe.stream import Stream
 
 _PIPES = ("Tokenize", "AppendEOD", "Truncate", "Pad", "FixText")
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from databundle.bundle import DataBundle
+from databundle.base.quantities import parse_count
 from databundle.pipes.pipe import Pipe, change_streams
-from databundle.quantities import parse_count
+from databundle.tables.bundle import DataBundle
 
 
 class Shard(Pipe):

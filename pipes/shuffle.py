@@ -1,7 +1,7 @@
 """Shuffle documents across the whole corpus."""
 
-from databundle.bundle import DataBundle
 from databundle.pipes.pipe import Pipe, change_streams
+from databundle.tables.bundle import DataBundle
 
 
 class Shuffle(Pipe):

@@ -1,12 +1,12 @@
 """Chooses the EOD and padding ids of a field, and records the choice on its vocabulary."""
 
-from databundle.bundle import DataBundle
-from databundle.dataset import stream_of
-from databundle.errors import UsageError
-from databundle.terminal import log
+from databundle.base.errors import UsageError
+from databundle.base.terminal import log
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import stream_of
 from databundle.tokenizers import TokenVocabulary
 from databundle.tokenizers.loading import id_of
-from databundle.vocabulary import Vocabulary
+from databundle.vocab.vocabulary import Vocabulary
 
 
 def choose_eod_id(bundle: DataBundle, field_name: str, eod_token: str | int | None) -> int:

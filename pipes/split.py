@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from databundle.arrangement import SIDE
-from databundle.batch import Batch
-from databundle.bundle import DataBundle
-from databundle.cells import to_cells
-from databundle.dataset import derived, stream_of
-from databundle.errors import UsageError
-from databundle.ids import Tokens, is_list
+from databundle.arrays.batch import Batch
+from databundle.arrays.cells import to_cells
+from databundle.arrays.ids import Tokens, is_list
+from databundle.arrays.ragged import Ragged, texts_of
+from databundle.base.errors import UsageError
+from databundle.layout.arrangement import SIDE
 from databundle.pipes.pipe import Pipe, require_field
-from databundle.ragged import Ragged, texts_of
-from databundle.stage import Stage
+from databundle.recipe.stage import Stage
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import derived, stream_of
 
 _NAMES = ("train", "valid", "test")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from databundle.batch import Batch
-from databundle.bundle import DataBundle
-from databundle.errors import InputError, RowError, UsageError, require
+from databundle.arrays.batch import Batch
+from databundle.base.errors import InputError, RowError, UsageError, require
 from databundle.pipes.pipe import Pipe, change_streams
-from databundle.stage import Stage
+from databundle.recipe.stage import Stage
+from databundle.tables.bundle import DataBundle
 
 # The names of NLTK's punkt models, which Megatron-LM's --lang takes.
 _LANGUAGE_CODES = {

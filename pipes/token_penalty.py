@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 
 Logits = TypeVar("Logits")
 

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from databundle.batch import Batch
-from databundle.bundle import DataBundle
-from databundle.errors import RowError, UsageError
-from databundle.ids import Fate, Marks, Offsets, Tokens, offsets_of
+from databundle.arrays.batch import Batch
+from databundle.arrays.ids import Fate, Marks, Offsets, Tokens, offsets_of
+from databundle.arrays.ragged import Ragged, texts_of
+from databundle.base.errors import RowError, UsageError
 from databundle.pipes.pipe import Pipe, change_streams
-from databundle.ragged import Ragged, texts_of
-from databundle.stage import Stage
+from databundle.recipe.stage import Stage
+from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 from databundle.tokenizers.tokenizer import ENGINES, SPECIAL_STRINGS, check_choice
 

@@ -5,13 +5,13 @@ from functools import cache
 
 import numpy as np
 
-from databundle.bundle import DataBundle
-from databundle.errors import UsageError
-from databundle.ids import TRUNCATED, Marks, Tokens
+from databundle.arrays.ids import TRUNCATED, Marks, Tokens
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import UsageError
 from databundle.pipes.pipe import Pipe, change_streams
 from databundle.pipes.sequences import SequenceStage, check_positive, row_starts, unpadded_marks
-from databundle.ragged import Ragged
-from databundle.stream import Stream
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import check_choice
 
 

@@ -11,9 +11,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from databundle.errors import UsageError
-from databundle.quantities import parse_count
-from databundle.terminal import printable
+from databundle.base.errors import UsageError
+from databundle.base.quantities import parse_count
+from databundle.base.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from databundle.shards.blending import write_blend
+    from databundle.tools.blending import write_blend
 
     total = None if args.total_tokens is None else parse_count(args.total_tokens, "--total-tokens")
     result, usage = write_blend(_weighted(args.sources), args.output_prefix, total)

@@ -14,8 +14,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from databundle.addresses import redact
-from databundle.errors import UsageError
+from databundle.base.addresses import redact
+from databundle.base.errors import UsageError
 from databundle.scripts.input_options import add_input_arguments, load_input
 from databundle.scripts.tokenizer_options import TOKENIZER_HELP
 

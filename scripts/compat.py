@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
+from databundle.base.terminal import log
 from databundle.scripts import compat_flags as flags
-from databundle.terminal import log
 
 if TYPE_CHECKING:
     from databundle.pipes.pipe import Pipe
@@ -69,7 +69,7 @@ def _deals(args: argparse.Namespace) -> bool:
 
 
 def _refuse_contradictions(args: argparse.Namespace) -> None:
-    from databundle.loaders.shards import is_shards
+    from databundle.loaders.formats.megatron import is_shards
 
     follows_script = args.tokenizer_type or args.compat
     untyped = ", ".join(() if args.tokenizer_type else flags.given(args, flags.TOKENIZER_FLAGS))
@@ -152,8 +152,8 @@ def _starts_with_an_object(path: str) -> bool:
 def _format(inputs: list[str]) -> str | None:
     """To Megatron-LM any file is JSON Lines. A name that shows a format of records is believed all the same."""
     from databundle.loaders.conventions import Conventions as Names
+    from databundle.loaders.formats.text import PLAIN_TEXT
     from databundle.loaders.huggingface import is_dataset_name
-    from databundle.loaders.text import PLAIN_TEXT
 
     if any(os.path.isdir(path) or is_dataset_name(path) for path in inputs):
         return None

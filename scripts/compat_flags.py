@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
 
 NEOX_TYPES = (
     "GPT2BPETokenizer", "HFTokenizer", "HFGPT2Tokenizer", "SPMTokenizer", "TiktokenTokenizer", "CharLevelTokenizer",

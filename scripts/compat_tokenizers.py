@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from databundle.errors import InputError, UsageError
+from databundle.base.errors import InputError, UsageError
+from databundle.base.terminal import log
 from databundle.scripts.compat_flags import TOKENIZER_FLAGS, given
-from databundle.terminal import log
 from databundle.tokenizers import Tokenizer, load_tokenizer
 from databundle.tokenizers.hub import Repository, is_hub_name
 from databundle.tokenizers.model import END_OF_TEXT, PADDING

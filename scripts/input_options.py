@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
 
 if TYPE_CHECKING:
-    from databundle.bundle import DataBundle
+    from databundle.tables.bundle import DataBundle
 
 _NAMED_SPLIT = re.compile(r"([\w-]+)=(.+)", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}

@@ -13,7 +13,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from databundle.terminal import printable
+from databundle.base.terminal import printable
 
 _IDS_SHOWN = 1000
 
@@ -47,7 +47,7 @@ def _figures(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _document(found: dict[str, Any]) -> Iterator[str]:
-    from databundle.batch import Source
+    from databundle.arrays.batch import Source
 
     position = found["position"]
     excerpt = found.get("excerpt", {"position": 0, "document_tokens": len(found["ids"])})

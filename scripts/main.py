@@ -14,10 +14,10 @@ try:
     from typing import NoReturn
 
     import databundle
-    from databundle.addresses import redact
-    from databundle.errors import DataBundleError, UsageError
-    from databundle.flags import spelling
-    from databundle.terminal import log, printable
+    from databundle.base.addresses import redact
+    from databundle.base.errors import DataBundleError, UsageError
+    from databundle.base.flags import spelling
+    from databundle.base.terminal import log, printable
 except KeyboardInterrupt:  # These are quick. The slow ones wait for `start`.
     raise SystemExit(130) from None
 
@@ -102,7 +102,7 @@ def tune_process() -> None:
     """Settings that a library must not impose on its host, but a command may choose for itself."""
     import pyarrow as pa
 
-    from databundle.memory import keep_freed
+    from databundle.base.memory import keep_freed
 
     # Arrow's first conversion imports pandas, only to learn that our arrays are none of its: a third of a short run.
     # Told once that there is no pandas, it remembers; the functions that really need pandas still import it.

@@ -16,7 +16,7 @@ if __name__ == "__main__":  # Ahead of the imports, during which Ctrl-C would pr
 import argparse
 from typing import TYPE_CHECKING
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
 from databundle.scripts import compat
 from databundle.scripts.input_options import add_input_arguments, default_prefix, load_input
 from databundle.scripts.tokenizer_options import (
@@ -28,8 +28,8 @@ from databundle.scripts.tokenizer_options import (
 )
 
 if TYPE_CHECKING:
-    from databundle.bundle import DataBundle
     from databundle.pipes import Pipe
+    from databundle.tables.bundle import DataBundle
 
 IDS = "input_ids"
 

@@ -8,8 +8,8 @@ examples:
 
 import argparse
 
-from databundle.addresses import redact
-from databundle.terminal import printable
+from databundle.base.addresses import redact
+from databundle.base.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

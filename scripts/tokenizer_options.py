@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
 
 if TYPE_CHECKING:
     from databundle.pipes.pipe import Pipe

@@ -11,11 +11,11 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from databundle.errors import UsageError
-from databundle.terminal import printable
+from databundle.base.errors import UsageError
+from databundle.base.terminal import printable
 
 if TYPE_CHECKING:
-    from databundle.bundle import DataBundle
+    from databundle.tables.bundle import DataBundle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,9 +37,9 @@ def _source_of(prefix: str) -> DataBundle:
     """The input and the pipes that the manifest describes."""
     from databundle import DataBundle, pipes
     from databundle.loaders import load
-    from databundle.shards.manifest import damaged
-    from databundle.shards.stored import StoredRun
+    from databundle.store.manifest import damaged
     from databundle.tokenizers import TokenVocabulary
+    from databundle.tools.stored_run import StoredRun
 
     stored, source = StoredRun.open(prefix), DataBundle()
     if not stored.manifest:

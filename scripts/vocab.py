@@ -13,9 +13,9 @@ import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
+from databundle.base.terminal import printable
 from databundle.scripts.tokenizer_options import TOKENIZER_HELP
-from databundle.terminal import printable
 
 if TYPE_CHECKING:
     from databundle.tokenizers import Tokenizer
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _print_summary(tokenizer: Tokenizer, multiple: int) -> None:
-    from databundle.ids import id_dtype
+    from databundle.arrays.ids import id_dtype
     from databundle.tokenizers.tokenizer import ROLES
 
     def named(*ids: int) -> str:

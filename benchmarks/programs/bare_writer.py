@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 
-from databundle.dataset import stream_of
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Tokenize
 from databundle.scripts.main import tune_process
+from databundle.tables.dataset import stream_of
 
 tune_process()  # As the command does, so that only the writers differ.
 bundle = (Tokenize("20B") | AppendEOD()).process(load(sys.argv[1]))

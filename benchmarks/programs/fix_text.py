@@ -8,8 +8,8 @@ import ftfy
 from common import read_documents, report
 
 from databundle import DataBundle, DataSet
-from databundle.dataset import stream_of
 from databundle.pipes import FixText
+from databundle.tables.dataset import stream_of
 
 way, source = sys.argv[1:]
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])

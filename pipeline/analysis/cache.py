@@ -7,8 +7,8 @@ from pathlib import Path
 
 import xxhash
 
-from databundle.settings import cache_folder
-from databundle.shards import storage
+from databundle.base import storage
+from databundle.base.settings import cache_folder
 
 # Part of every key, so that entries of another version are never met. Raise it when a count changes its meaning.
 _VERSION = 1

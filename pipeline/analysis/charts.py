@@ -11,7 +11,7 @@ import numpy as np
 
 from databundle.analysis import figures
 from databundle.analysis.tables import Row, by_corpus, one_line, special_tokens_note
-from databundle.errors import UsageError, require
+from databundle.base.errors import UsageError, require
 
 INK, MUTED, RULE, BLUE, AMBER = "#1c2430", "#5f6b7a", "#e3e7ed", "#3b6fd4", "#d97a06"
 

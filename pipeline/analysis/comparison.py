@@ -11,16 +11,16 @@ from databundle.analysis import charts, tables
 from databundle.analysis.measuring import measure
 from databundle.analysis.sampling import draw
 from databundle.analysis.tables import Row
-from databundle.bundle import DataBundle
-from databundle.dataset import DataSet, stream_of
-from databundle.errors import InputError, UsageError
-from databundle.ids import id_dtype
-from databundle.quantities import parse_count
-from databundle.refusals import WrongTypeError, no_field
-from databundle.shards import storage
-from databundle.shards.index_format import HEADER
-from databundle.stream import Stream
-from databundle.terminal import log, printable, progress_bar
+from databundle.arrays.ids import id_dtype
+from databundle.base import storage
+from databundle.base.errors import InputError, UsageError
+from databundle.base.quantities import parse_count
+from databundle.base.terminal import log, printable, progress_bar
+from databundle.formats.megatron_index import HEADER
+from databundle.recipe.stream import Stream
+from databundle.tables.bundle import DataBundle
+from databundle.tables.dataset import DataSet, stream_of
+from databundle.tables.refusals import WrongTypeError, no_field
 from databundle.tokenizers import Tokenizer, load_tokenizer
 from databundle.tokenizers.tokenizer import check_choice
 

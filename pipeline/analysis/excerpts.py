@@ -8,7 +8,7 @@ from databundle.analysis.findings import Review
 from databundle.analysis.markup import Content, Html, tag
 from databundle.analysis.survey import SAMPLES, Excerpt, Survey
 from databundle.tokenizers import TokenVocabulary
-from databundle.vocabulary import Vocabulary
+from databundle.vocab.vocabulary import Vocabulary
 
 _HEAD, _TAIL = 140, 12
 _MOST_LINES = 10

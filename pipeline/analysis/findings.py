@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from databundle.analysis.figures import share
 from databundle.analysis.survey import OTHER_SOURCES, Survey
-from databundle.batch import Source
-from databundle.ids import TRUNCATED
-from databundle.terminal import counted
+from databundle.arrays.batch import Source
+from databundle.arrays.ids import TRUNCATED
+from databundle.base.terminal import counted
 from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
 
 _ENOUGH_TOKENS = 1000  # In fewer, a rate says little.

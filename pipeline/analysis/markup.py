@@ -5,7 +5,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from databundle.analysis.charts import AMBER, BLUE, INK, MUTED, RULE
-from databundle.terminal import printable
+from databundle.base.terminal import printable
 
 
 class Html(str):

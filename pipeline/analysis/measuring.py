@@ -12,13 +12,13 @@ import xxhash
 
 from databundle.analysis.cache import remembered
 from databundle.analysis.round_trip import unchanged
-from databundle.batch import HIDDEN, LINE, Batch
-from databundle.errors import RowError
-from databundle.ids import Offsets, offsets_of
-from databundle.ragged import Ragged, texts_of
-from databundle.rows import column_of
-from databundle.stage import Stage
-from databundle.stream import Stream
+from databundle.arrays.batch import HIDDEN, LINE, Batch
+from databundle.arrays.ids import Offsets, offsets_of
+from databundle.arrays.ragged import Ragged, texts_of
+from databundle.base.errors import RowError
+from databundle.recipe.stage import Stage
+from databundle.recipe.stream import Stream
+from databundle.tables.table import column_of
 from databundle.tokenizers import Tokenizer
 
 # Each count grows with the text's size or with the number of documents, which is how a sample is scaled up.

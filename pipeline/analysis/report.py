@@ -8,18 +8,19 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from databundle.addresses import redact
 from databundle.analysis import charts, excerpts, figures
 from databundle.analysis.findings import Review
 from databundle.analysis.markup import Content, Html, bar, page, picture, table, tag
 from databundle.analysis.survey import Survey, Totals
-from databundle.batch import Source
-from databundle.errors import InputError, UsageError
-from databundle.shards import checks, storage
-from databundle.shards.stored import Prefix, StoredRun
-from databundle.shards.summary import BAD_RECORDS
-from databundle.terminal import counted, noun_for, progress_bar
+from databundle.arrays.batch import Source
+from databundle.base import storage
+from databundle.base.addresses import redact
+from databundle.base.errors import InputError, UsageError
+from databundle.base.terminal import counted, noun_for, progress_bar
+from databundle.run.summary import BAD_RECORDS
 from databundle.tokenizers import Tokenizer, TokenVocabulary
+from databundle.tools import pair_checks
+from databundle.tools.stored_run import Prefix, StoredRun
 
 _SOURCES_IN_VIEW, _SOURCES_LISTED, _SOURCES_CHARTED = 20, 5000, 12
 _TOKEN_COLUMNS, _TOKENS_IN_A_COLUMN = 3, 10
@@ -57,10 +58,10 @@ def _prepare(run: StoredRun, key: str, tokenizer: str | Tokenizer | None) -> Sur
         made_with = described["tokenizer"] or "a word vocabulary"
         raise InputError(f"{redact(run.places.prefix)} was made with {made_with}. Leave out --tokenizer.")
     for pair in survey.pairs:
-        checks.check_index(pair.dataset)
+        pair_checks.check_index(pair.dataset)
         if pair.record:  # The provenance is only true of the index that it was written with.
-            checks.check_file(pair.address + ".idx", pair.record["idx"])
-            checks.check_file(run.places.provenance(pair.name), pair.record["provenance"])
+            pair_checks.check_file(pair.address + ".idx", pair.record["idx"])
+            pair_checks.check_file(run.places.provenance(pair.name), pair.record["provenance"])
     return survey
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow.compute as pc
 
-from databundle.ids import Ids, offsets_of
-from databundle.ragged import Ragged
+from databundle.arrays.ids import Ids, offsets_of
+from databundle.arrays.ragged import Ragged
 from databundle.tokenizers import Tokenizer
 
 _IDS_AT_ONCE = 1 << 20

@@ -11,11 +11,11 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from databundle.analysis.measuring import BY_NUMBER, BY_SIZE, Texts
-from databundle.batch import LINE, READ, SOURCE, Batch
-from databundle.errors import RowError
-from databundle.ids import offsets_of
-from databundle.stream import Stream, too_many_errors
-from databundle.terminal import progress_bar
+from databundle.arrays.batch import LINE, READ, SOURCE, Batch
+from databundle.arrays.ids import offsets_of
+from databundle.base.errors import RowError
+from databundle.base.terminal import progress_bar
+from databundle.recipe.stream import Stream, too_many_errors
 
 # A quarter of the partitions is read, within these bounds, and more if they hold too few documents to choose from.
 _FEWEST_PARTITIONS, _MOST_PARTITIONS = 4, 32

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from databundle.addresses import redact
 from databundle.analysis.measuring import unknown_id
-from databundle.batch import Source
-from databundle.ids import Ids, Offsets, offsets_of
-from databundle.settings import batch_bytes
-from databundle.shards.checks import document_batches, locate_provenance
-from databundle.shards.manifest import NO_PROMISES, KeyCounts, Promises
-from databundle.shards.stored import StoredPair, StoredRun
-from databundle.shards.token_file import gather
+from databundle.arrays.batch import Source
+from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.base.addresses import redact
+from databundle.base.settings import batch_bytes
+from databundle.layout.token_file import gather
+from databundle.store.manifest import NO_PROMISES, KeyCounts, Promises
 from databundle.tokenizers import TokenVocabulary
-from databundle.vocabulary import Vocabulary
+from databundle.tools.pair_checks import document_batches, locate_provenance
+from databundle.tools.stored_run import StoredPair, StoredRun
+from databundle.vocab.vocabulary import Vocabulary
 
 SAMPLES = 6
 OTHER_SOURCES = Source("(other sources)")

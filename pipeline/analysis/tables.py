@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from databundle.analysis import figures
-from databundle.terminal import counted, printable
+from databundle.base.terminal import counted, printable
 
 Row = dict[str, Any]
 Columns = dict[str, tuple[str, Callable[[Any], str]]]

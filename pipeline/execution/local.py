@@ -11,9 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from databundle.base.settings import batch_bytes, huge_bytes
 from databundle.execution.processes import ProcessPool, may_have_children
 from databundle.execution.seeding import Seeds
-from databundle.settings import batch_bytes, huge_bytes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,11 +9,11 @@ import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from databundle.errors import WorkerDiedError
+from databundle.base.errors import WorkerDiedError
+from databundle.base.memory import release_freed
+from databundle.base.settings import batch_bytes
 from databundle.execution import failures
 from databundle.execution.lifeline import Lifeline
-from databundle.memory import release_freed
-from databundle.settings import batch_bytes
 
 _SHARED_BATCHES = 4
 _UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)

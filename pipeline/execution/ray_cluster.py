@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from databundle.errors import UnavailableError, UsageError, WorkerDiedError, require
+from databundle.base.errors import UnavailableError, UsageError, WorkerDiedError, require
+from databundle.base.flags import in_command, spelling
+from databundle.base.memory import keep_freed
+from databundle.base.settings import batch_bytes, cache_folder, core_count, unusable_cache
 from databundle.execution import failures
-from databundle.flags import in_command, spelling
-from databundle.memory import keep_freed
-from databundle.settings import batch_bytes, cache_folder, core_count, unusable_cache
 
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")

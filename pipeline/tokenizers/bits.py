@@ -6,8 +6,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from databundle.ids import Ids
-from databundle.ragged import Indexes, Mask
+from databundle.arrays.ids import Ids
+from databundle.arrays.ragged import Indexes, Mask
 
 Bits = npt.NDArray[np.uint64]  # At least one clear bit follows the last value's.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from databundle.ragged import Indexes, Ragged
+from databundle.arrays.ragged import Indexes, Ragged
 from databundle.tokenizers import bits
 
 CODE_POINTS = 0x110000

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 from databundle.tokenizers.conversion import read_text
 from databundle.tokenizers.cutting import Component
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from databundle.errors import InputError, UnavailableError, UsageError, require
+from databundle.base.errors import InputError, UnavailableError, UsageError, require
 from databundle.tokenizers.model import END_OF_TEXT, PADDING
 
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")

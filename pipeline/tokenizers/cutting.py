@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from databundle.ragged import Indexes, Ragged
+from databundle.arrays.ragged import Indexes, Ragged
 
 Component = Mapping[str, Any]
 

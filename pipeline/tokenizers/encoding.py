@@ -9,13 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from databundle.errors import InputError, RowError
+from databundle.arrays.ids import id_dtype, offsets_of
+from databundle.arrays.ragged import Indexes, Ragged
+from databundle.base.errors import InputError, RowError
+from databundle.base.memory import release_freed
+from databundle.base.quantities import parse_count
+from databundle.base.settings import huge_bytes
 from databundle.execution.local import spread
-from databundle.ids import id_dtype, offsets_of
-from databundle.memory import release_freed
-from databundle.quantities import parse_count
-from databundle.ragged import Indexes, Ragged
-from databundle.settings import huge_bytes
 from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.model import Model

@@ -14,9 +14,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow.compute as pc
 
-from databundle.errors import RowError, UnsoundWorkError
-from databundle.ragged import Indexes, Ragged
-from databundle.terminal import log
+from databundle.arrays.ragged import Indexes, Ragged
+from databundle.base.errors import RowError, UnsoundWorkError
+from databundle.base.terminal import log
 from databundle.tokenizers.characters import CODE_POINTS, Finder, in_nfc, rows_outside_nfc
 from databundle.tokenizers.cutting import cut, steps
 from databundle.tokenizers.giga import Gigatoken, has_flags

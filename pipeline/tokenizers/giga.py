@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from databundle.ids import id_dtype, offsets_of
-from databundle.memory import private_bytes, release_freed
-from databundle.ragged import Indexes, Ragged
+from databundle.arrays.ids import id_dtype, offsets_of
+from databundle.arrays.ragged import Indexes, Ragged
+from databundle.base.memory import private_bytes, release_freed
 from databundle.tokenizers import bits
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
 
-from databundle.errors import DataBundleError, InputError, UnavailableError, UsageError
-from databundle.settings import cache_folder
-from databundle.terminal import log
+from databundle.base.errors import DataBundleError, InputError, UnavailableError, UsageError
+from databundle.base.settings import cache_folder
+from databundle.base.terminal import log
 from databundle.tokenizers.configuration import ADDED_TOKENS, CONFIG, SPECIAL_TOKENS_MAP, lists_every_token
 
 TOKENIZER_FILE = "tokenizer.json"

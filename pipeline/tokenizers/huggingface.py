@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from databundle.errors import InputError, RowError
-from databundle.ids import id_dtype, offsets_of
-from databundle.ragged import Ragged
+from databundle.arrays.ids import id_dtype, offsets_of
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import InputError, RowError
 from databundle.tokenizers.cutting import definition_cuts, steps
 from databundle.tokenizers.model import Model, Template
 

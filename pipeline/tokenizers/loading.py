@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from databundle.errors import DataBundleError, InputError, UsageError
+from databundle.base.errors import DataBundleError, InputError, UsageError
 from databundle.tokenizers import conversion, hub
 from databundle.tokenizers.configuration import listed_tokens, read_config
 from databundle.tokenizers.conversion import read_text

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from databundle.errors import InputError, RowError
-from databundle.ids import id_dtype, unnest
-from databundle.ragged import Ragged
+from databundle.arrays.ids import id_dtype, unnest
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import InputError, RowError
 from databundle.tokenizers.cutting import Cuts
 
 END_OF_TEXT = "<|endoftext|>"

@@ -4,9 +4,9 @@ import base64
 import json
 import re
 
-from databundle.errors import InputError, RowError, require
-from databundle.ids import id_dtype
-from databundle.ragged import Ragged
+from databundle.arrays.ids import id_dtype
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import InputError, RowError, require
 from databundle.tokenizers.cutting import avoiding, pattern_cuts
 from databundle.tokenizers.model import Model, spell
 

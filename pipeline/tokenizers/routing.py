@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from databundle.ragged import Ragged
-from databundle.settings import cache_folder
+from databundle.arrays.ragged import Ragged
+from databundle.base.settings import cache_folder
 from databundle.tokenizers.characters import CODE_POINTS, Table, in_nfc, unsettled_table
 from databundle.tokenizers.conversion import definition_of
 from databundle.tokenizers.cutting import Component

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from databundle.errors import DataBundleError, InputError, RowError, UsageError
-from databundle.ids import Ids, Offsets
-from databundle.ragged import Ragged
+from databundle.arrays.ids import Ids, Offsets
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import DataBundleError, InputError, RowError, UsageError
 from databundle.tokenizers.encoding import encode_texts
 from databundle.tokenizers.huggingface import HuggingFaceModel
 from databundle.tokenizers.model import ByteModel, IdsModel, Model, Template

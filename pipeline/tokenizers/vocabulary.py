@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from databundle.errors import UsageError
+from databundle.base.errors import UsageError
 from databundle.tokenizers.tokenizer import Tokenizer
-from databundle.vocabulary import Vocabulary
+from databundle.vocab.vocabulary import Vocabulary
 
 
 class TokenVocabulary(Vocabulary):

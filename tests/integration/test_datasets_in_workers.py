@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from databundle import DataBundle, DataSet
-from databundle.dataset import stream_of
+from databundle.tables.dataset import stream_of
 
 torch = pytest.importorskip("torch")
 

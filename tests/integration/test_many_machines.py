@@ -248,7 +248,7 @@ def test_a_cluster_from_ray_start_is_joined(start, cli, corpus, pairs_in, enviro
 FAILING_LAMBDAS = """
 import os, sys
 from databundle import write_megatron
-from databundle.errors import WorkerDiedError
+from databundle.base.errors import WorkerDiedError
 from databundle.loaders import load
 from databundle.pipes import Tokenize
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from databundle import Collator, DataBundle, DataSet
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 from databundle.pipes import IndexWords, get_token_penalty_once
 
 torch = pytest.importorskip("torch")

@@ -1,8 +1,8 @@
 import pytest
 
-from databundle.cells import to_cells
-from databundle.dataset import stream_of
+from databundle.arrays.cells import to_cells
 from databundle.loaders import load
+from databundle.tables.dataset import stream_of
 
 
 class Reading:

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from databundle import write_megatron
-from databundle.dataset import stream_of
-from databundle.errors import RecordError, UnsoundWorkError
+from databundle.base.errors import RecordError, UnsoundWorkError
 from databundle.loaders import load, partitions
 from databundle.pipes import Tokenize
-from databundle.stage import process
+from databundle.recipe.stage import process
+from databundle.tables.dataset import stream_of
 
 
 def partition_of(path, **options):
@@ -132,7 +132,7 @@ def test_a_table_that_is_decoded_in_steps_keeps_its_borders(nulls, tmp_path, mon
         return [(chunk.nbytes, chunk.ends_at_border, chunk.read().rows) for chunk in partition.chunks()]
 
     in_steps = borders()
-    monkeypatch.setattr("databundle.loaders.parquet._safe_step", lambda *arguments: arguments[-1])
+    monkeypatch.setattr("databundle.loaders.formats.parquet._safe_step", lambda *arguments: arguments[-1])
     assert len(in_steps) > 5 and in_steps == borders()
 
 

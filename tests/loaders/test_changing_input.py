@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from databundle import DataBundle, DataSet, write_megatron
-from databundle.dataset import stream_of
-from databundle.errors import InputError, UnsoundWorkError
+from databundle.base.errors import InputError, UnsoundWorkError
 from databundle.loaders import files, load
 from databundle.pipes import Tokenize
+from databundle.tables.dataset import stream_of
 
 TEXTS = [f"document {number:05} " * 8 for number in range(3000)]
 LINES = "".join(f'{{"text": "{text}"}}\n' for text in TEXTS).encode()

@@ -7,10 +7,10 @@ import pickle
 
 import pytest
 
-from databundle.dataset import DataSet, stream_of
-from databundle.errors import InputError, UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.loaders import CSVLoader, JsonLoader, Loader, load
 from databundle.scripts.input_options import add_input_arguments, default_prefix, load_input
+from databundle.tables.dataset import DataSet, stream_of
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from databundle import write_megatron
-from databundle.dataset import stream_of
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 from databundle.loaders import compression, load
 from databundle.pipes import AppendEOD, Tokenize
+from databundle.tables.dataset import stream_of
 
 try:
     from compression import zstd

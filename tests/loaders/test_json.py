@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from databundle.batch import Source, unrepaired
-from databundle.errors import InputError, RecordError
-from databundle.loaders import json_array, jsonl, options
+from databundle.arrays.batch import Source, unrepaired
+from databundle.base.errors import InputError, RecordError
+from databundle.loaders import options
 from databundle.loaders.conventions import Conventions
+from databundle.loaders.cutting import Piece
+from databundle.loaders.formats import json_array, jsonl
 from databundle.loaders.neox import NeoX
-from databundle.loaders.pieces import Piece
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text('a"\\\n[]{},é\u2028😀\0 '),
@@ -137,8 +138,8 @@ def test_max_errors_is_exact(write, read):
 
 
 def test_a_lone_surrogate_travels_with_its_row_beside_other_files(write, tmp_path):
-    from databundle.dataset import stream_of
     from databundle.loaders import load
+    from databundle.tables.dataset import stream_of
 
     write("a.jsonl", '{"text": "a\\ud83d"}\n"b"')
     write("b.txt", "c")

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from databundle import write_megatron
-from databundle.dataset import stream_of
-from databundle.errors import InputError, UnavailableError, UnsoundWorkError
+from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError
 from databundle.loaders import files, load
 from databundle.pipes import Tokenize
+from databundle.tables.dataset import stream_of
 
 DOCUMENTS = [f"document {number} " * 20 for number in range(100)]
 LINES = "".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS).encode()
@@ -148,7 +148,7 @@ def test_s3_ranges_folders_and_globs(s3_server, use_s3, read, small_batches):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_worker_counts_the_lines_before_a_bad_record(s3_server, use_s3, small_batches, monkeypatch, tmp_path):
-    monkeypatch.setattr("databundle.stream._LEAST_BYTES_TO_FORK", 0)
+    monkeypatch.setattr("databundle.recipe.stream._LEAST_BYTES_TO_FORK", 0)
     s3 = use_s3(s3_server)
     s3.mkdir("damaged")
     s3.pipe("damaged/a.jsonl", b'{"text": "fine"}\n' * 1000 + b"{oops\n")

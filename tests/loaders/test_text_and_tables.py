@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from databundle.errors import InputError, UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.loaders import load
 
 
@@ -68,7 +68,7 @@ def test_other_encodings_are_named_and_never_guessed(name, text, write, read):
 
 
 def test_a_huge_document_is_not_copied_into_its_batch(write):
-    from databundle.dataset import stream_of
+    from databundle.tables.dataset import stream_of
 
     chunk = next(stream_of(load(write("enwik8", "a" * 9_000_000))["train"]).partitions[0].chunks())
     as_read = pa.py_buffer(chunk.pieces[0].data)

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from databundle.dataset import stream_of
-from databundle.errors import InputError, UnavailableError, UnsoundWorkError
+from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError
 from databundle.loaders import load
+from databundle.tables.dataset import stream_of
 
 TEXTS = [f"document {number:03}" for number in range(300)]
 LINES = "".join(f'"{text}"\n' for text in TEXTS).encode()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet, load_tokenizer
-from databundle.errors import InputError, UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.pipes import ErnieTextFieldReader, FieldReader
 
 WORDS = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", "the", "cat", "##s", "sat", ".", "dog"]

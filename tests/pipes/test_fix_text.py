@@ -12,14 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet
-from databundle.batch import Batch, unrepaired
-from databundle.dataset import stream_of
-from databundle.errors import UsageError
-from databundle.pipes import FixText, ftfy_screen
-from databundle.pipes.fix_text import CHANGED, PROFILES
-from databundle.pipes.ftfy_rules import Rules, rules_for, to_re2
-from databundle.ragged import Ragged
-from databundle.stream import Stream
+from databundle.arrays.batch import Batch, unrepaired
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import UsageError
+from databundle.pipes import FixText
+from databundle.pipes.fix_text import screen
+from databundle.pipes.fix_text.pipe import CHANGED, PROFILES
+from databundle.pipes.fix_text.rules import Rules, rules_for, to_re2
+from databundle.recipe.stream import Stream
+from databundle.tables.dataset import stream_of
 
 DEFAULT = ftfy.TextFixerConfig(explain=False)
 
@@ -49,7 +50,7 @@ texts = st.lists(fragments, max_size=16).map("".join)
 
 
 def quickly(documents, config=DEFAULT):
-    return ftfy_screen.fix_quickly(Ragged.of_texts(documents, "surrogatepass"), config).texts()
+    return screen.fix_quickly(Ragged.of_texts(documents, "surrogatepass"), config).texts()
 
 
 def bundle_of(**columns):
@@ -62,10 +63,10 @@ def stage_of(pipe):
 
 @pytest.fixture
 def sent_to_ftfy(monkeypatch):
-    from databundle.pipes import ftfy_bounded
+    from databundle.pipes.fix_text import bounded
 
-    sent, fix_text = [], ftfy_bounded.fix_text
-    monkeypatch.setattr(ftfy_bounded, "fix_text", lambda text, *rest: sent.append(text) or fix_text(text, *rest))
+    sent, fix_text = [], bounded.fix_text
+    monkeypatch.setattr(bounded, "fix_text", lambda text, *rest: sent.append(text) or fix_text(text, *rest))
     return sent
 
 
@@ -155,7 +156,7 @@ def test_a_release_with_an_unknown_fix_gets_all_the_text(sent_to_ftfy):
 
 def test_the_screen_follows_ftfys_tables(monkeypatch):
     monkeypatch.setitem(chardata.LIGATURES, ord("æ"), "ae")
-    monkeypatch.setattr(ftfy_screen, "rules_for", Rules)
+    monkeypatch.setattr(screen, "rules_for", Rules)
     monkeypatch.setitem(chardata.LIGATURES, ord("ö"), "oe")
     assert quickly(["Cæsar", "scho\u0308n"]) == ["Caesar", "schoen"]
 

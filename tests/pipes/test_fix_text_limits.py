@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 from databundle.pipes import FixText
 
 TOO_DEEP = {
@@ -61,10 +61,10 @@ def test_deep_nesting_is_refused_with_its_place_and_a_remedy(cli, corpus, kind):
 
 
 def test_the_right_row_is_blamed_among_lists_and_pieces(tmp_path, monkeypatch):
-    from databundle.errors import RowError
+    from databundle.arrays.ragged import Ragged
+    from databundle.base.errors import RowError
     from databundle.loaders import load
-    from databundle.pipes import ftfy_screen
-    from databundle.ragged import Ragged
+    from databundle.pipes.fix_text import screen
 
     path = tmp_path / "lists.jsonl"
     path.write_text("".join(json.dumps({"text": row}) + "\n" for row in (["a", "b", "c"], ["d", TOO_DEEP["mojibake"]])))
@@ -72,7 +72,7 @@ def test_the_right_row_is_blamed_among_lists_and_pieces(tmp_path, monkeypatch):
         list(FixText().process(load(path))["train"]["text"])
     monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "1")
     texts = Ragged.of_texts(["", "a\n" * 20000, "", "b\n" * 20000 + TOO_DEEP["mojibake"], "c"])
-    for fix in (ftfy_screen.fix_quickly, ftfy_screen.fix_plainly):
+    for fix in (screen.fix_quickly, screen.fix_plainly):
         with pytest.raises(RowError) as failure:
             fix(texts, ftfy.TextFixerConfig(explain=False, max_decode_length=4000))
         assert failure.value.row == 3

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet, IndexedDataset, write_megatron
-from databundle.dataset import stream_of
-from databundle.errors import InputError, UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.loaders import load
 from databundle.pipes import IndexWords
-from databundle.words import split_words
+from databundle.tables.dataset import stream_of
+from databundle.vocab.words import split_words
 
 
 @pytest.fixture

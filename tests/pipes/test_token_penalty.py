@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 from databundle.pipes import get_token_penalty_once
 
 

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet, Vocabulary, load_tokenizer, pipes
-from databundle.dataset import stream_of
-from databundle.errors import InputError, UsageError
-from databundle.ids import Fate, Marks, Tokens
+from databundle.arrays.ids import Fate, Marks, Tokens
+from databundle.base.errors import InputError, UsageError
 from databundle.pipes import AppendEOD, Pad, Tokenize, Truncate
+from databundle.tables.dataset import stream_of
 from databundle.tokenizers.conversion import definition_of
 
 BERT = "bert-base-uncased"

@@ -19,7 +19,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet
-from databundle.errors import InputError
+from databundle.base.errors import InputError
 from databundle.pipes.split_sentences import SplitSentences
 
 BOS, END, A, B, C, BREAK = 1, 2, 3, 4, 5, 6

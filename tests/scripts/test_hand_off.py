@@ -170,7 +170,7 @@ def test_windows_follow_their_weights_until_every_window_has_come(make):
 
 
 def test_a_long_mix_repeats_its_pattern_and_skips_no_sample(monkeypatch):
-    from databundle.shards import blend_order
+    from databundle.tools import blend_order
 
     monkeypatch.setattr(blend_order, "PERIOD", 100)
     order, taken = blend_order.BlendOrder([0.61, 0.29, 0.1], [50, 50, 100]), Counter()

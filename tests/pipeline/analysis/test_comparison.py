@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet, compare, load_tokenizer, write_megatron
 from databundle.analysis import cache, round_trip
-from databundle.errors import InputError, RecordError, UsageError
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import InputError, RecordError, UsageError
 from databundle.loaders import load
 from databundle.loaders.partitions import _Range
 from databundle.pipes import AppendEOD, Split, Tokenize
-from databundle.ragged import Ragged
 from databundle.tokenizers import Tokenizer
 
 TEXTS = [

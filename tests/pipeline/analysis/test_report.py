@@ -15,9 +15,10 @@ import tokenizers
 from databundle import DataBundle, DataSet, merge, write_megatron, write_report
 from databundle.analysis import survey as surveying
 from databundle.analysis.findings import Review
+from databundle.base import storage
 from databundle.pipes import AppendEOD, IndexWords, Pad, Tokenize
-from databundle.shards import provenance, storage
-from databundle.shards.stored import StoredRun
+from databundle.store import provenance
+from databundle.tools.stored_run import StoredRun
 
 EOD = 256
 _lengths = random.Random(0)

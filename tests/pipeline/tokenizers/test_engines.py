@@ -13,8 +13,8 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from databundle.errors import DataBundleError, InputError, RowError
-from databundle.ragged import Ragged
+from databundle.arrays.ragged import Ragged
+from databundle.base.errors import DataBundleError, InputError, RowError
 from databundle.tokenizers import Tokenizer, encoding, fast_path, giga, load_tokenizer, routing
 from databundle.tokenizers.conversion import _PATTERNS, added_token, definition_of
 from databundle.tokenizers.cutting import cut, definition_cuts

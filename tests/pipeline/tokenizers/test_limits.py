@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from databundle.errors import RowError
+from databundle.base.errors import RowError
 from databundle.tokenizers import Tokenizer, characters, load_tokenizer
 from databundle.tokenizers.conversion import definition_of
 

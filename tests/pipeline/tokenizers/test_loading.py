@@ -11,7 +11,7 @@ import threading
 import pyarrow as pa
 import pytest
 
-from databundle.errors import InputError, RowError, UsageError
+from databundle.base.errors import InputError, RowError, UsageError
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 from databundle.tokenizers.conversion import _PATTERNS, definition_of
 

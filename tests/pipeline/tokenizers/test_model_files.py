@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from databundle.errors import DataBundleError, InputError, UsageError
+from databundle.base.errors import DataBundleError, InputError, UsageError
 from databundle.tokenizers import conversion, load_tokenizer
 from databundle.tokenizers.huggingface import BYTE_LETTERS
 

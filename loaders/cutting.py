@@ -1,0 +1,170 @@
+"""What all formats share. A format cuts an open file into pieces, in order; workers parse the pieces."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import lzma
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar, cast
+
+import pyarrow as pa
+
+from databundle.arrays.batch import Batch, Source
+from databundle.base.errors import DataBundleError, InputError, UnavailableError
+from databundle.base.settings import batch_bytes
+from databundle.execution.local import ordered_map
+from databundle.loaders.compression import decompressed
+from databundle.loaders.files import Reader
+from databundle.loaders.options import Options
+
+Item = TypeVar("Item")
+Pieces = Generator["Piece", None, None]
+Parser = Callable[[Sequence["Piece"], Options], Batch]
+
+# A row costs a few hundred bytes on its way, however short it is.
+MAX_RECORDS = 1 << 17
+
+# What the archive and table libraries raise on damaged bytes.
+_DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pa.ArrowException),
+    *(EOFError, OSError, ValueError, NotImplementedError, OverflowError),
+)
+
+
+@dataclass(slots=True)
+class Piece:
+    """Whole records from one source. Neighbours with the same parser are parsed in one call."""
+
+    parser: Parser | None
+    source: Source
+    data: Any = None
+    nbytes: int = 0
+    first_line: int = 1
+    line_count: int = 0  # Only where the data is lines.
+    stored_bytes: int = 0
+    records: int = 1  # At most this many, where they may be very small.
+    divide: Callable[[Piece], Iterator[Piece]] | None = None  # Into pieces of about MAX_RECORDS at most.
+    ends_borders: bool = False  # What follows is cut by the bytes that it makes, so no checkpoint may lie in it.
+
+
+class Format(NamedTuple):
+    name: str
+    cut: Callable[[Entry], Iterator[Piece]]
+    seeks: bool = False  # It has an index, and `cut` takes the parts that begin in the entry's range.
+    is_archive: bool = False
+
+
+class Kind(NamedTuple):
+    """What a name says about a file."""
+
+    format: Format
+    compression: str | None = None
+    members: Kind | None = None  # For the members of an archive whose own names say nothing.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An open file or member, or a range of the bytes of a file."""
+
+    stream: Reader
+    source: Source
+    kind: Kind
+    options: Options
+    start: int = 0
+    stop: int | None = None  # None for the end of the file.
+    depth: int = 0  # How many archives it lies in.
+
+    @property
+    def is_range(self) -> bool:
+        return bool(self.start) or self.stop is not None
+
+    def owns(self, offset: int) -> bool:
+        return self.start <= offset and (self.stop is None or offset < self.stop)
+
+
+def cut(entry: Entry) -> Pieces:
+    kind, place = entry.kind, entry.source.place()
+    with contextlib.ExitStack() as stack:
+        try:
+            if kind.compression:
+                entry = replace(entry, stream=stack.enter_context(decompressed(entry.stream, kind.compression, place)))
+            if kind.format.seeks and (entry.depth or not entry.stream.seekable()):
+                copy = stack.enter_context(tempfile.SpooledTemporaryFile(batch_bytes()))
+                shutil.copyfileobj(entry.stream, copy)
+                copy.seek(0)
+                entry = replace(entry, stream=cast(Reader, copy))
+            yield from kind.format.cut(entry)
+        except DataBundleError:
+            raise
+        except _DAMAGE as error:
+            if isinstance(error.__context__, DataBundleError):  # zipfile hides a failed read behind its own error.
+                raise error.__context__ from None
+            if getattr(error, "errno", None) in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE):
+                raise UnavailableError(
+                    f"Cannot read {place}: {error}. Check its disk, and the temporary folder."
+                ) from None
+            cause = " ".join(str(error).split()) or "it ends early"
+            raise InputError(
+                f"{place} is damaged, cut short or not a {kind.format.name} file ({cause}). "
+                "Fetch it again, or name its true format with --format."
+            ) from None
+
+
+def grouped(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+    """Runs of about `limit` in size. An item that is large by itself is never joined to others."""
+    group: list[Item] = []
+    total = 0
+    for item in items:
+        if total and total + size(item) > limit * 3 // 2:
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size(item)
+        del item  # It may be a huge document.
+        if total >= limit * 3 // 4:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def read_ahead(
+    items: Sequence[Item], size: Callable[[Item], int], cut_item: Callable[[Item], Pieces], threads: int
+) -> Pieces:
+    """The pieces of many files or members, in order. Small ones are fetched and decompressed on several threads."""
+    room = 4 * batch_bytes()
+
+    def attempt(group: list[Item]) -> tuple[list[Piece], list[Item]]:
+        """What fits in memory, and the items that are left to be streamed."""
+        ready: list[Piece] = []
+        total = 0
+        for number, item in enumerate(group):
+            if size(item) > room:
+                return ready, group[number:]
+            done = len(ready)
+            try:
+                with contextlib.closing(cut_item(item)) as pieces:
+                    for piece in pieces:
+                        ready.append(piece)
+                        if (total := total + piece.nbytes) > 2 * room:  # It expands far more than text does.
+                            return ready[:done], group[number:]
+            except InputError:  # It will be raised again in its turn.
+                return ready[:done], group[number:]
+        return ready, []
+
+    if len(items) == 1:
+        yield from cut_item(items[0])
+        return
+    groups = list(grouped(items, size, batch_bytes()))
+    with contextlib.closing(ordered_map(attempt, groups, min(threads, len(groups)))) as attempts:
+        for ready, left in attempts:
+            yield from ready
+            for item in left:
+                yield from cut_item(item)

@@ -1,0 +1,213 @@
+"""Builds batches from records of any format, and decides which records are bad."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from databundle.arrays.batch import HIDDEN, BadRecord, Batch, Source, owner, unrepaired
+from databundle.arrays.boxing import PICKLED
+from databundle.arrays.cells import joined, to_column
+from databundle.loaders.options import Options
+
+TEXT = pa.large_string()
+TEXTS = pa.large_list(TEXT)
+ABSENT: Any = object()
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_NAMES_SHOWN = 20
+_JSON_TYPES = {type(None): "null", bool: "true or false", int: "a number", float: "a number", dict: "an object"}
+
+
+class Refused(Exception):
+    """A record is bad. The arguments are the `reason` and `detail` of its BadRecord."""
+
+
+def invalid_bytes(error: UnicodeDecodeError, options: Options) -> Refused:
+    """`error` comes from decoding a record as UTF-8."""
+    if not options.is_utf8:
+        return Refused("invalid bytes", f"These bytes are not valid {options.encoding}. Check --encoding.")
+    data, at = error.object, error.start
+    remedy = "If the file has another encoding, name it with --encoding."
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        remedy = "The file begins as UTF-16 does: pass --encoding utf-16."
+    elif data.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PK\3\4", b"PAR1")):
+        remedy = "The file begins as compressed data does: name its true format, as in --format jsonl.gz."
+    column = at - data.rfind(b"\n", 0, at)
+    return Refused("invalid bytes", f"Byte {column:,} of the line (0x{data[at]:02x}) is not valid UTF-8. {remedy}")
+
+
+def missing(key: str, found: Iterable[str], noun: str, options: Options) -> str:
+    """Says what there is instead of a key or column."""
+    names = list(found)
+    shown = ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+    folded = {name.strip().lower(): name for name in names[:1000] if len(name) < 200}
+    near = difflib.get_close_matches(key.lower(), folded, 1, 0.8)
+    if key in options.keys:
+        remedy = f"Did you mean --json-keys {folded[near[0]]!r}?" if near else "Choose with --json-keys."
+    else:
+        remedy = f"Did you mean columns={folded[near[0]]!r}?" if near else "Choose with columns."
+    return f"There is no {noun} {key!r}; the {noun}s found are: {shown or 'none'}. {remedy}"
+
+
+def find_column(key: str, names: Sequence[str]) -> list[int]:
+    """The columns of a table that are called `key`, or failing that, differ from it only in case or padding."""
+    exact = [number for number, name in enumerate(names) if name == key]
+    return exact or [number for number, name in enumerate(names) if name.strip().lower() == key.strip().lower()]
+
+
+def _value_at(record: Mapping[str, Any], key: str) -> Any:
+    """Dots reach into objects. A key that really has a dot in it comes second."""
+    if "." not in key:
+        return record.get(key, ABSENT)
+    value: Any = record
+    for step in key.split("."):
+        value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
+    return record.get(key, value) if value is ABSENT or value is None else value
+
+
+def _keys_near(record: Mapping[str, Any], key: str) -> list[str]:
+    inner = record.get(first := key.partition(".")[0])
+    return [*record, *(f"{first}.{name}" for name in (inner if isinstance(inner, dict) else ()))]
+
+
+def as_text(value: Any, key: str, options: Options) -> str | list[str]:
+    if isinstance(value, str):
+        return value
+    value = options.conventions.document(value)
+    if isinstance(value, str) or (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        return value
+    what = _JSON_TYPES.get(type(value), "a list with other things than text")
+    remedy = "Name a field that holds text with --json-keys."
+    if isinstance(value, dict) and value:
+        remedy = f"A dotted key reaches inside, as in --json-keys {f'{key}.{next(iter(value))[:60]}'!r}."
+    raise Refused("not text", f"{key!r} is {what}, not text or a list of texts. {remedy}")
+
+
+class RowBuilder:
+    """The plain way to a batch: one Python record at a time."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._rows: list[dict[str, Any]] = []
+        self._sources: dict[Source, int] = {}
+        self._places: list[tuple[int, int]] = []
+        self._bad: list[BadRecord] = []
+
+    def add_all(self, records: Iterable[tuple[Source, int, Any]]) -> "RowBuilder":
+        """Stops at the bad record that is one too many."""
+        for source, line, record in records:
+            self._add(source, line, record)
+            if len(self._bad) > self._options.max_errors:
+                break
+        return self
+
+    def _add(self, source: Source, line: int, record: Any) -> None:
+        """`record` is a dict, a bare text, or the Refused that stands for one."""
+        try:
+            self._rows.append(self._row(record))
+        except Refused as refusal:
+            self._bad.append(BadRecord(source, line, *refusal.args))
+        else:
+            self._places.append((self._sources.setdefault(source, len(self._sources)), line))
+
+    def _row(self, record: Any) -> dict[str, Any]:
+        options = self._options
+        if isinstance(record, Refused):
+            raise record
+        if isinstance(record, str) and options.lone_key is not None:
+            record = {options.lone_key: record}
+        if not isinstance(record, dict):
+            remedy = " If the file is one JSON array, pass --format json." if isinstance(record, list) else ""
+            raise Refused("not text", f"The record is not an object with the keys {list(options.required)}.{remedy}")
+        values = {key: _value_at(record, key) for key in options.required}
+        for key, value in values.items():
+            if value is ABSENT:
+                raise Refused("missing key", missing(key, _keys_near(record, key), "key", options))
+        row = {key: as_text(values[key], key, options) for key in options.keys}
+        if options.all_columns:
+            if any(key.startswith(HIDDEN) or _SURROGATE.search(key) for key in record):
+                raise Refused("not text", "A key is not text, and cannot name a field. List the columns to read.")
+            return row | {key: value for key, value in record.items() if key not in row}
+        return row | {name: values[key] for key, name in options.columns}
+
+    def batch(self) -> Batch:
+        options = self._options
+        columns: dict[str, pa.Array] = {}
+        for key in options.keys:
+            columns |= text_columns(key, [row[key] for row in self._rows])
+        met = (name for row in self._rows for name in row) if options.all_columns and not options.columns else ()
+        for name in dict.fromkeys([*options.fields, *met]):
+            if name not in columns:
+                columns[name] = to_column([row.get(name) for row in self._rows])
+        sources, lines = np.array(self._places, np.int64).reshape(-1, 2).T
+        return placed(columns, list(self._sources), sources, lines, self._bad)
+
+
+def text_columns(name: str, documents: Sequence[str | list[str]]) -> dict[str, pa.Array]:
+    """A text field, and its `unrepaired` companion if it has a lone surrogate."""
+    nested = any(isinstance(document, list) for document in documents)
+    lists = [[document] if isinstance(document, str) else document for document in documents]
+    try:
+        return {name: pa.array(lists, TEXTS) if nested else pa.array(documents, TEXT)}
+    except UnicodeEncodeError:
+        shown = [[_SURROGATE.sub("\ufffd", text) for text in texts] for texts in lists]
+        raw = [
+            None if texts == clean else [text.encode(errors="surrogatepass") for text in texts]
+            for texts, clean in zip(lists, shown, strict=True)
+        ]
+    if nested:
+        return {name: pa.array(shown, TEXTS), unrepaired(name): pa.array(raw, pa.large_list(pa.large_binary()))}
+    return {
+        name: pa.array([texts[0] for texts in shown], TEXT),
+        unrepaired(name): pa.array([texts and texts[0] for texts in raw], pa.large_binary()),
+    }
+
+
+def placed(
+    columns: Mapping[str, pa.Array], sources: Sequence[Source], source_of_row: Any, lines: Any, bad: Iterable[BadRecord]
+) -> Batch:
+    # A struct keeps the number of rows even when there are no columns.
+    rows = pa.RecordBatch.from_pydict(dict(columns)) if columns else _no_columns(len(lines))
+    return Batch(rows, bad=tuple(bad)).with_places(sources, source_of_row, lines)
+
+
+def _no_columns(length: int) -> pa.RecordBatch:
+    return pa.RecordBatch.from_struct_array(pa.array([{}] * length, pa.struct([])))
+
+
+def is_valid_text(column: pa.Array) -> bool:
+    """Whether a column of the type TEXT or TEXTS has no nulls and only valid UTF-8."""
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return not has_nulls(column)
+
+
+def has_nulls(column: pa.Array) -> bool:
+    return bool(column.null_count or (column.type != TEXT and column.flatten().null_count))
+
+
+def concatenate(batches: Sequence[Batch], options: Options) -> Batch:
+    """Join the batches of unlike files, whose columns may differ in type."""
+    if len(batches) == 1:
+        return batches[0]
+    filled = [batch for batch in batches if len(batch)] or batches[:1]
+    columns = {}
+    for name in dict.fromkeys(name for batch in filled for name in batch.rows.schema.names):
+        some = next(batch[name] for batch in filled if name in batch)
+        parts = [batch[name] if name in batch else pa.nulls(len(batch), some.type) for batch in filled]
+        if owner(name) in options.keys and any(batch[owner(name)].type == TEXTS for batch in filled):
+            parts = [part if pa.types.is_large_list(part.type) else _one_item_lists(part) for part in parts]
+        columns[name] = joined(parts, PICKLED) if len(parts) > 1 else parts[0]
+    counts = sum((batch.counts for batch in batches), Counter[tuple[str, str]]())
+    return Batch(pa.RecordBatch.from_pydict(columns), counts, tuple(bad for batch in batches for bad in batch.bad))
+
+
+def _one_item_lists(column: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(np.arange(len(column) + 1), column, mask=column.is_null())

@@ -1,0 +1,1 @@
+"""Batches, flat ids, cells and the schema."""

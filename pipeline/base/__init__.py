@@ -1,0 +1,1 @@
+"""Errors, settings, paths, storage and the terminal."""

@@ -1,0 +1,1 @@
+"""The output formats, each with its reader and its trainer's settings."""

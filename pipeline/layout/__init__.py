@@ -1,0 +1,1 @@
+"""Where documents go: plans over lengths and hashes."""

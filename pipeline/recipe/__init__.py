@@ -1,0 +1,1 @@
+"""Sources, steps, and carrying them out."""

@@ -1,0 +1,1 @@
+"""One run, from a bundle to committed output."""

@@ -1,0 +1,147 @@
+"""Writes one pair and its provenance, under temporary names, from a plan."""
+
+import contextlib
+import functools
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.base.storage import FileRecord, Sink, size
+from databundle.formats.megatron_index import IndexBuilder
+from databundle.layout.spans import PADDING, Spans, batch_sized, fetch, id_sums, opens_sequence, row_starts
+from databundle.layout.token_file import TokenFile
+from databundle.run.parts import damaged
+from databundle.store.manifest import Pair, Promises
+from databundle.store.provenance import ProvenanceWriter, provenance_of
+
+_MAPPED_FILES = 256  # The system limits a process's mappings.
+
+
+class Label(NamedTuple):
+    """What is known of a pair before it is written."""
+
+    name: str
+    split: str
+    key: str
+    dtype: np.dtype[Any]
+    promises: Promises
+
+
+class Staged(NamedTuple):
+    """A complete pair that is not yet under its final name."""
+
+    pair: Pair
+    idx: str
+    bin: str
+    provenance: str
+
+
+class PairWriter(contextlib.ExitStack):
+    """With `ready`, the .bin exists already, and only the index and the provenance are written."""
+
+    def __init__(self, folder: str, label: Label, ready: tuple[str, FileRecord] | None = None) -> None:
+        super().__init__()
+        self._label = label
+        self._ready = ready
+        self._stem = f"{folder}/{uuid.uuid4().hex}"  # A worker that is thought dead may still be writing its own.
+        self._index = IndexBuilder(label.dtype)
+        self._padding = self._text_bytes = 0
+        self._data = None if ready else self.enter_context(Sink(self._stem + ".tokens"))
+        self._sidecar = self.enter_context(Sink(self._stem + ".provenance"))
+        self._provenance = ProvenanceWriter(self._sidecar)
+        self.callback(self._provenance.abandon)
+
+    @property
+    def documents(self) -> int:
+        return self._index.documents
+
+    def add_ids(self, ids: Ids | bytes) -> None:
+        assert self._data
+        self._data.write(ids)
+        self._data.uncache()
+
+    def add_index(self, lengths: npt.NDArray[Any], document_starts: npt.NDArray[Any], padding: int = 0) -> None:
+        self._index.add(lengths, document_starts)
+        self._padding += padding
+
+    def add_provenance(self, rows: pa.RecordBatch, first_document: int) -> None:
+        self._provenance.add(rows, first_document)
+        self._text_bytes += int(rows["text_bytes"].to_numpy().sum())
+
+    def finish(self) -> Staged:
+        index, label = self._index, self._label
+        data, record = (self._data.address, self._data.close()) if self._data else self._ready or ("", None)
+        if not record or not record["size"] == size(data) == index.tokens * label.dtype.itemsize:
+            raise damaged(data)
+        self._provenance.close()
+        sink = self.enter_context(Sink(self._stem + ".index"))
+        for piece in index.pieces():
+            sink.write(piece)
+        pair: Pair = {
+            "name": label.name,
+            "split": label.split,
+            "key": label.key,
+            "documents": index.documents,
+            "sequences": index.sequences,
+            "tokens": index.tokens,
+            "padding": self._padding,
+            "text_bytes": self._text_bytes,
+            "promises": label.promises,
+            "bin": record,
+            "idx": sink.close(),
+            "provenance": self._sidecar.close(),
+        }
+        return Staged(pair, sink.address, data, self._sidecar.address)
+
+
+@dataclass(frozen=True)
+class PairPlan:
+    folder: str
+    label: Label
+    blocks: Iterable[Spans]
+    token_files: Mapping[int, str]
+    sources: Mapping[int, str]
+    ready: tuple[str, FileRecord] | None = None
+
+    def nbytes(self) -> int:
+        """The size of a detached plan."""
+        return sum(block.nbytes for block in self.blocks)
+
+    def detached(self) -> "PairPlan":
+        """The same plan with its blocks drawn, and only the names that they use: fit to hand to a worker."""
+        blocks = list(self.blocks)
+        used = [block[block["file"] != PADDING] for block in blocks]
+        files = {n: self.token_files[n] for block in used for n in np.unique(block["file"]).tolist()}
+        sources = {n: self.sources[n] for block in used for n in np.unique(block["source"]).tolist()}
+        return PairPlan(self.folder, self.label, blocks, files, sources, self.ready)
+
+
+def assemble(plan: PairPlan) -> Staged:
+    label = plan.label
+    open_file = functools.lru_cache(_MAPPED_FILES)(lambda number: TokenFile(plan.token_files[number], label.dtype))
+
+    def read(file: int, starts: Offsets, lengths: Offsets) -> Ids:
+        return open_file(file).gather(starts, lengths)
+
+    with PairWriter(plan.folder, label, plan.ready) as writer:
+        for block in map(np.copy, plan.blocks):  # What Ray delivers is read-only.
+            for piece in () if plan.ready else batch_sized(block, np.arange(len(block))):
+                writer.add_ids(ids := fetch(piece, read, label.dtype, label.promises["pad_id"] or 0))
+                sums, whole = id_sums(ids, piece["length"]), piece["last"] & (piece["offset"] == 0)
+                # Packing has joined sequences and cut documents since they were summed.
+                comparable = whole if label.promises["packed_length"] else True
+                if len(wrong := np.flatnonzero(((sums - piece["id_sum"]).astype(label.dtype) != 0) & comparable)):
+                    raise damaged(plan.token_files[int(piece["file"][wrong[0]])])
+                piece["id_sum"] = sums
+            writer.add_provenance(provenance_of(block, plan.sources), writer.documents)
+            opens = opens_sequence(block)
+            lengths = np.diff(offsets_of(block["length"])[np.append(np.flatnonzero(opens), len(block))])
+            padding = int(block["length"][block["file"] == PADDING].sum())
+            writer.add_index(lengths, offsets_of(opens)[row_starts(block)], padding)
+        return writer.finish()

@@ -1,0 +1,151 @@
+"""Decides whether a run starts afresh, resumes, is refused, or has nothing to do."""
+
+import copy
+import json
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import xxhash
+
+from databundle.arrays.batch import DROPPED
+from databundle.base import storage
+from databundle.base.addresses import is_remote, redact
+from databundle.base.errors import InputError
+from databundle.base.settings import batch_bytes
+from databundle.base.terminal import log
+from databundle.recipe.rearranged import EMPTY
+from databundle.run.job import Job
+from databundle.run.parts import Parts
+from databundle.store.commit import work_folder
+from databundle.store.manifest import Manifest, Places, Run, name_differences, read_manifest, to_json
+from databundle.tokenizers.loading import canonical_name
+from databundle.tools.stored_run import StoredRun
+
+VERSION = 1
+
+
+def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | None:
+    """The manifest, if this very run has been done and its files are intact. A different run is an error."""
+    manifest = read_manifest(places)
+    if not manifest:
+        return None
+    before, now = _respelled(manifest["run"]), job.run
+    if not now["repeatable"]:
+        before, now = _outline(before, now), _outline(now, before)
+    if before != now:
+        raise InputError(
+            f"{redact(places.prefix)} holds the output of a different run:{name_differences(before, now)}\n"
+            "Pass --overwrite to replace it, or choose another --output-prefix."
+        )
+    if not now["repeatable"]:
+        return None
+    if len(now["keys"]) > 1 and any(
+        EMPTY.removeprefix(DROPPED) in each["dropped"] for each in manifest["counts"].values()
+    ):
+        log.warning("%s lacks the records that are empty in one key, so it is written again.", redact(places.prefix))
+        return None
+    for address, record in places.files(manifest).items():
+        # Checksums in a bucket would mean downloading everything; `verify` does that.
+        read_all = checksums and not is_remote(address)
+        if storage.size(address) != record["size"] or (read_all and storage.describe(address) != record):
+            log.warning("%s is missing or has changed, so the output is written again.", redact(address))
+            return None
+    return manifest
+
+
+def _respelled(stored: Any) -> Any:
+    """A stored description with each built-in tokenizer under its one name: it may say 20b for 20B."""
+    described = copy.deepcopy(stored)
+    pipes = [pipe.get("arguments", {}) for reading in described["readings"] for pipe in reading["pipes"]]
+    for entry in [*described["keys"].values(), *pipes]:
+        if isinstance(entry.get("tokenizer"), str):
+            entry["tokenizer"] = canonical_name(entry["tokenizer"])
+    return described
+
+
+def _outline(run: Run, other: Run) -> Any:
+    """What must agree for a run that is always written afresh. Its cell may well write its input again too."""
+    readings = [
+        {**reading, "inputs": {name: {"size": file["size"]} for name, file in reading["inputs"].items()}}
+        for reading in run["readings"]
+    ]
+    return {name: value for name, value in run.items() if name in other} | {"readings": readings}
+
+
+def refuse_to_replace_others(places: Places, job: Job) -> None:
+    """The names that this run may write must not be its own input, or belong to a run with another prefix."""
+    splits = [split for each in job.passes for split in each.splits] if job.names_splits else [None]
+    endings = [f"_{key}_{described['level']}" for key, described in job.run["keys"].items()]
+    starts = ["_".join(filter(None, [places.prefix, split])) for split in splits]
+    ours = re.compile(rf"({'|'.join(map(re.escape, starts))})(_\d{{5,}})?({'|'.join(map(re.escape, endings))})\.bin")
+    folder = posixpath.dirname(places.prefix)
+    inputs = {name for reading in job.run["readings"] for name in reading["inputs"]}
+    sharded = any(stream.arrangement.shard_size for each in job.passes for stream in each.splits.values())
+    own = read_manifest(places)
+    listed = places.files(own) if own else {}
+    for address in (posixpath.join(folder, name) for name in storage.names_in(folder)):
+        if not ((match := ours.fullmatch(address)) and bool(match[2]) == sharded):
+            continue
+        owner = None if address in listed else StoredRun.open(address)
+        if redact(address) in inputs or (owner and owner.manifest):
+            whose = "this run's own input" if redact(address) in inputs else "the output of another run"
+            raise InputError(f"{redact(address)} is {whose}. Choose another --output-prefix, or pass --overwrite.")
+
+
+class Checkpoints:
+    """The unfinished work of one run. Its folder is named by a hash of the run, so that no other can mix with it."""
+
+    def __init__(self, places: Places, job: Job) -> None:
+        self._places = places
+        self._repeatable = job.run["repeatable"]
+        self._description: dict[str, Any] = {
+            **job.run,
+            "order of keys": list(job.run["keys"]),
+            "checkpoint version": VERSION,
+            "DATABUNDLE_BATCH_BYTES": batch_bytes(),
+            "partitions": [len(each.stream.partitions) for each in job.passes],
+        }
+        self._name = xxhash.xxh3_64_hexdigest(json.dumps(self._description, sort_keys=True).encode())
+        for name in set(storage.names_in(work_folder(places))) - {self._name}:
+            if _with_checkpoints(f"{work_folder(places)}/{name}") == self._description:
+                self._name = name
+        self.folder = f"{work_folder(places)}/{self._name}"
+        self.marker = f"{self.folder}/run.json"
+        self.staging = f"{self.folder}/staged"
+        self.parts = [Parts(f"{self.folder}/{number}", each.is_assembled) for number, each in enumerate(job.passes)]
+
+    def exist(self) -> bool:
+        return any(parts.survey()[0] for parts in self.parts)
+
+    def open(self, *, overwrite: bool, shared: bool) -> None:
+        """With `shared`, other members of a job array may be at work here, so this run's own parts always stay."""
+        for name in storage.names_in(work_folder(self._places)):
+            if name == self._name:
+                continue
+            other = f"{work_folder(self._places)}/{name}"
+            if not overwrite and (described := _with_checkpoints(other)) and described["repeatable"]:
+                raise InputError(
+                    f"{redact(self._places.meta)} holds the unfinished work of a different run:"
+                    f"{name_differences(described, self._description)}\n"
+                    "Restore that to carry on, or pass --overwrite to start afresh."
+                )
+            storage.remove_folder(other)
+        if not shared and (overwrite or not self._repeatable):
+            storage.remove_folder(self.folder)
+        for parts in self.parts if len(self._description["keys"]) > 1 else ():
+            parts.remove(lambda part: any(what == EMPTY for _, what in part.counts))  # Its keys may have shifted.
+        if not storage.exists(self.marker):
+            storage.put(self.marker, to_json(self._description))
+
+    def discard(self) -> None:
+        storage.remove_folder(work_folder(self._places))
+
+
+def _with_checkpoints(folder: str) -> Mapping[str, Any] | None:
+    if not storage.exists(f"{folder}/run.json"):
+        return None
+    described: dict[str, Any] = _respelled(json.loads(storage.read(f"{folder}/run.json")))
+    begun = any(Parts(f"{folder}/{number}").survey()[0] for number in range(len(described["readings"])))
+    return described if begun else None

@@ -1,0 +1,107 @@
+"""From complete parts to staged pairs: the counts, the plans and the list of bad records."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+import numpy as np
+
+from databundle.arrays.batch import DROPPED, READ, BadRecord, Counts
+from databundle.base.errors import UnsoundWorkError
+from databundle.base.storage import FileRecord
+from databundle.layout.plan import arranged, sharded
+from databundle.layout.spans import Opens, Spans
+from databundle.recipe.stream import too_many_errors
+from databundle.run.assembly import Label, PairPlan
+from databundle.run.job import Job, Pass, promises_of
+from databundle.run.parts import WRITTEN, Names, Part, Parts
+from databundle.store.manifest import KeyCounts, Places
+
+
+def number_lines(one_pass: Pass, parts: Sequence[Part]) -> list[BadRecord]:
+    """Tell each part how many lines of its file precede its partition. Returns the bad records, with true lines."""
+    bad: list[BadRecord] = []
+    lines_before = 0
+    for number, group in groupby(parts, lambda part: part.partition):
+        lines_before *= one_pass.stream.partitions[number].continues
+        lines_read = 0
+        for part in group:
+            part.lines_before, lines_read = lines_before, max(lines_read, part.lines_read)
+            bad += [record._replace(line=record.line + lines_before) for record in part.bad]
+        lines_before += lines_read
+    if len(bad) > (limit := one_pass.stream.origin.max_errors):
+        raise too_many_errors(limit, bad[limit])
+    return bad
+
+
+def list_bad_records(records: Sequence[BadRecord]) -> bytes:
+    entries = ({**r.source._asdict(), "line": r.line, "reason": r.reason, "detail": r.detail} for r in records)
+    return "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+
+
+def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCounts:
+    counts: Counter[str] = Counter()
+    for one_pass, its_parts in zip(job.passes, parts, strict=True):
+        total: Counts = Counter()
+        for part in its_parts:
+            total.update(part.counts)
+        # Counts of the text field, such as ftfy's, belong to the ids that were made from it.
+        marks = one_pass.stream.marks.get(field)
+        for (owner, what), count in total.items():
+            if owner in ("", field, marks and marks.key):
+                counts[what] += count
+        wanted = {stream.arrangement.side for stream in one_pass.splits.values()}
+        for what in [what for what in counts if what.startswith(f"{WRITTEN} ")]:
+            side = int(what.removeprefix(WRITTEN))
+            counts[WRITTEN if wanted & {None, side} else DROPPED + "split not written"] += counts.pop(what)
+    read, written = counts.pop(READ, 0), counts.pop(WRITTEN, 0)
+    dropped = {what.removeprefix(DROPPED): n for what, n in sorted(counts.items()) if what.startswith(DROPPED)}
+    other = {what: n for what, n in sorted(counts.items()) if not what.startswith(DROPPED)}
+    return {"records_read": read, "written": written, "dropped": dropped, "other": other}
+
+
+def plan_pairs(
+    job: Job, one_pass: Pass, store: Parts, parts: Sequence[Part], places: Places, staging: str
+) -> Iterator[PairPlan]:
+    """A plan for each pair of a pass. Draw one plan's blocks before asking for the next."""
+    for split, stream in one_pass.splits.items():
+        arrangement = stream.arrangement
+        for number, (key, described) in enumerate(job.run["keys"].items()):
+            dtype, names = np.dtype(described["dtype"]), Names()
+            blocks = arranged(store.spans(parts, number, dtype.itemsize, names), arrangement)
+            blocks = _some_tokens(blocks, split, key, cut_by_hash=arrangement.side is not None)
+            numbered = sharded(blocks, size) if (size := arrangement.shard_size) else ((None, b) for b in blocks)
+            ready = None if size or arrangement.moves_rows else _whole_file(store, parts, number)
+            for shard, group in groupby(numbered, itemgetter(0)):
+                name = places.pair_name(split if job.names_splits else None, shard, key, described["level"])
+                label = Label(name, split, key, dtype, promises_of(stream, described["field"]))
+                yield PairPlan(staging, label, map(itemgetter(1), group), names.files, names.sources, ready)
+
+
+def _some_tokens(blocks: Iterator[Spans], split: str, key: str, *, cut_by_hash: bool) -> Iterator[Spans]:
+    """The blocks without their dropped documents. No reader can open an empty pair, so that is an error."""
+    tokens = 0
+    for block in blocks:
+        if len(kept := block[block["opens"] != Opens.DROPPED_DOCUMENT]):
+            tokens += int(kept["length"].sum())
+            yield kept
+    if not tokens and cut_by_hash:
+        raise UnsoundWorkError(
+            f"The split {split!r} received no documents. Give it a larger share or 0, or try another --seed. "
+            "If the corpus is a few huge documents, --split-docs makes more of them."
+        )
+    if not tokens:
+        raise UnsoundWorkError(
+            f"No documents to write: the split {split!r} has no text under {key!r}. Check the input."
+        )
+
+
+def _whole_file(store: Parts, parts: Sequence[Part], key: int) -> tuple[str, FileRecord] | None:
+    """The token file that holds all the parts, in order and alone, and so is the .bin already."""
+    stretches = [part.stretches[key] for part in parts]
+    ends = [0, *(stretch.so_far["size"] for stretch in stretches)]
+    if len({stretch.file for stretch in stretches}) == 1 and [stretch.start for stretch in stretches] == ends[:-1]:
+        return f"{store.folder}/{stretches[0].file}", stretches[-1].so_far
+    return None

@@ -1,0 +1,70 @@
+"""What to tell whoever trains on finished output: the traps in the trainers that this output would spring."""
+
+from collections.abc import Mapping, Sequence
+
+from databundle.base.addresses import redact
+from databundle.base.terminal import log
+from databundle.formats.megatron_settings import (
+    Weighted,
+    full_validation_name,
+    is_padded,
+    warn_of_unknown_splits,
+    weighted_by_tokens,
+)
+from databundle.store.manifest import Manifest, Pair, Places
+from databundle.tokenizers import TokenVocabulary
+from databundle.tools.stored_run import StoredRun
+
+_MOST_PAIRS_FOR_NEOX = 254
+
+
+def warn_of_trainer_traps(places: Places, manifest: Manifest) -> None:
+    """Log all that a trainer would do wrong with a finished run."""
+    run, keys = StoredRun(places, manifest, []), list(manifest["run"]["keys"])
+    warn_of_unknown_splits([pair["split"] for pair in manifest["pairs"]])
+    for key in keys:
+        warn_of_many_pairs(weighted_by_tokens(places, manifest, key), places.sidecar(full_validation_name(keys, key)))
+        warn_of_padding(run, key, [pair for pair in manifest["pairs"] if pair["key"] == key])
+    if any(pair["promises"]["packed_length"] for pair in manifest["pairs"]):
+        log.info(
+            "To Megatron a packed row is one document. To keep attention within documents, train with "
+            "--reset-attention-mask --reset-position-ids, or on unpacked shards with "
+            "--dataloader-inter-document-masking."
+        )
+
+
+def warn_of_many_pairs(blends: Mapping[str, Weighted], full_validation_file: str) -> None:
+    for role, weighted in blends.items():
+        if len(weighted) > _MOST_PAIRS_FOR_NEOX:
+            log.warning(
+                "GPT-NeoX takes at most %d pairs a split, and %s has %s. "
+                "Write with a larger --shard-size, or join them with `databundle merge`.",
+                *(_MOST_PAIRS_FOR_NEOX, role, f"{len(weighted):,}"),
+            )
+    if len(blends["valid"]) > 1:
+        log.info("Megatron's --full-validation refuses weights. With that flag, use %s.", redact(full_validation_file))
+
+
+def warn_of_padding(run: StoredRun, key: str, pairs: Sequence[Pair]) -> None:
+    assert run.manifest
+    padded = [pair for pair in pairs if is_padded(run.manifest, pair)]
+    if not padded:
+        return
+    name = redact(run.places.prefix)
+    if isinstance(vocabulary := run.vocabulary(key), TokenVocabulary):
+        tokenizer = vocabulary.tokenizer
+        others = (vocabulary.eod_id, tokenizer.eod_id, tokenizer.bos_id, tokenizer.unk_id)
+        masked = None if tokenizer.pad_id in (*others, tokenizer.cls_id, tokenizer.sep_id) else tokenizer.pad_id
+        for pad_id in {pair["promises"]["pad_id"] for pair in padded} - {masked, None}:
+            log.warning(
+                "Megatron will train on the padding of %s (id %d): it masks only its tokenizer's pad token, and not "
+                "if that is another special token too. %s",
+                *(name, pad_id),
+                "Give the trainer's tokenizer a pad token of its own and pad with that, or leave the rows unpadded."
+                if masked is None
+                else f"Pad with {tokenizer.id_to_token(masked)!r} (id {masked}), or make this one the trainer's pad.",
+            )
+    # Less than a row in each split is what --pack concat leaves.
+    row = min(pair["promises"]["packed_length"] or 0 for pair in padded)
+    if sum(pair["padding"] for pair in padded) >= row * len({pair["split"] for pair in padded}):
+        log.info("GPT-NeoX masks no padding without a label pair. For it, write %s with --pack concat.", name)

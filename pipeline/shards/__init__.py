@@ -1,1 +1,0 @@
-"""Megatron .bin/.idx pairs: writing, reading and checking them."""

@@ -1,0 +1,1 @@
+"""What a run keeps beside its output, and how output is put in place."""

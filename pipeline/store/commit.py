@@ -1,0 +1,100 @@
+"""Puts finished output in place of what was there, so that no moment shows a pair that does not belong together.
+
+Everything is first complete under temporary names. A journal then lists the moves, and from that point on the
+replacement is carried through, by this run or the next. Each step can be repeated, and none needs an atomic rename.
+"""
+
+import json
+import posixpath
+import uuid
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
+from itertools import chain
+
+from databundle.base import storage
+from databundle.base.addresses import redact
+from databundle.base.errors import InputError
+from databundle.base.terminal import log
+from databundle.formats.megatron_settings import settings_of
+from databundle.run.assembly import Staged
+from databundle.store.manifest import Manifest, Places, to_json
+
+_VERSION = 1
+_SIDECARS = (
+    "tokenizer-*.json",
+    "words-*.json",
+    "bad_records.jsonl",
+    "megatron_data_args*.json",
+    "neox*.yml",
+    "report*.html",
+)
+
+
+def work_folder(places: Places) -> str:
+    return f"{places.meta}/work"
+
+
+def journal_of(places: Places) -> str:
+    return f"{places.meta}/commit.json"
+
+
+def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars: Mapping[str, bytes]) -> None:
+    """`manifest` gains the records of the sidecars."""
+    staging = f"{work_folder(places)}/{uuid.uuid4().hex}"
+    moves = {staged.bin: places.pair(staged.pair["name"]) + ".bin" for staged in pairs}
+    moves |= {staged.idx: places.pair(staged.pair["name"]) + ".idx" for staged in pairs}
+    moves |= {staged.provenance: places.provenance(staged.pair["name"]) for staged in pairs}
+    # Trainer settings are for editing, so the manifest holds no checksum of them.
+    for name, data in {**sidecars, **settings_of(places, manifest)}.items():
+        record = storage.put(f"{staging}/{name}", data)
+        moves[f"{staging}/{name}"] = places.sidecar(name)
+        if name in sidecars:
+            manifest["sidecars"][name] = record
+    storage.put(f"{staging}/manifest", to_json(manifest))
+    moves[f"{staging}/manifest"] = places.manifest
+
+    targets = set(moves.values())
+    if any(storage.exists(target) for target in targets if target.endswith(".idx")):
+        log.warning(
+            "Replacing earlier output. Trainers do not notice new contents under an old name, so delete their index "
+            "caches: Megatron's cache/GPTDataset_indices folder, GPT-NeoX's *_indexmap_*.npy files."
+        )
+    folder = posixpath.dirname(places.prefix).rstrip("/") + "/"
+    journal = {
+        "version": _VERSION,
+        "stale": [address.removeprefix(folder) for address in _earlier_files(places) if address not in targets],
+        "moves": [[source.removeprefix(folder), target.removeprefix(folder)] for source, target in moves.items()],
+    }
+    storage.put(journal_of(places), to_json(journal))
+    carry_through(places)
+
+
+def _earlier_files(places: Places) -> list[str]:
+    """Found from the .meta folder and not from the manifest, which may be the very thing that is damaged."""
+    sidecars = [name for name in storage.names_in(places.meta) if any(fnmatch(name, kind) for kind in _SIDECARS)]
+    pairs = [name.removesuffix(".parquet") for name in storage.names_in(f"{places.meta}/provenance")]
+    own = [name for name in pairs if name.startswith(posixpath.basename(places.prefix) + "_")]
+    files = [places.pair(name) + extension for extension in (".idx", ".bin") for name in own]
+    return [*files, *map(places.provenance, pairs), *map(places.sidecar, sidecars)]
+
+
+def carry_through(places: Places) -> None:
+    """Finish the replacement that the journal describes, if there is one."""
+    if not storage.exists(journal_of(places)):
+        return
+    journal = json.loads(storage.read(journal_of(places)))
+    if journal["version"] > _VERSION:
+        raise InputError(f"{redact(journal_of(places))} is from a newer databundle. Upgrade to finish that run.")
+    folder = posixpath.dirname(places.prefix)
+    stale = [posixpath.join(folder, name) for name in journal["stale"]]
+    moves = [(posixpath.join(folder, source), posixpath.join(folder, target)) for source, target in journal["moves"]]
+    if any(".." in name.split("/") or name.startswith("/") for name in chain(journal["stale"], *journal["moves"])):
+        raise InputError(f"{redact(journal_of(places))} names files outside its folder. Delete it and run again.")
+    moves = [(source, target) for source, target in moves if storage.exists(source)]
+    # Without its .idx a .bin is no pair, so every old .idx goes before any .bin is touched.
+    for address in [target for _, target in reversed(moves) if target.endswith((".idx", "/manifest.json"))] + stale:
+        storage.remove(address)
+    for source, target in moves:
+        storage.move(source, target)
+    storage.remove_folder(work_folder(places))
+    storage.remove(journal_of(places))

@@ -1,0 +1,269 @@
+"""What a finished run says about itself, and where its files are. docs/formats.md explains each entry."""
+
+import json
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
+
+from databundle.base import storage
+from databundle.base.addresses import is_remote, redact
+from databundle.base.errors import InputError, UsageError
+from databundle.base.storage import FileRecord
+from databundle.store.shapes import misfits
+
+FORMAT = "databundle-manifest"
+VERSION = 1
+
+_LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
+_DIFFERENCES_SHOWN = 10
+
+
+class Key(TypedDict):
+    """One field of ids, and the vocabulary behind it."""
+
+    field: str
+    level: str  # The last word of its file names: "document", or "sentence" as Megatron has it.
+    dtype: str
+    tokenizer: str | None
+    fingerprint: str | None
+    vocabulary_file: str | None
+    vocab_size: int | None
+    padded_vocab_size: int | None
+    special_ids: dict[str, int | None]
+
+
+class _Packing(TypedDict):
+    method: str
+    seq_length: int
+    field: str
+    pad_id: int
+
+
+class _Arrangement(TypedDict):
+    hands: int | None
+    side: int | None
+    shuffle_seed: int | None
+    packing: _Packing | None
+    shard_size: int | None
+
+
+class _Input(TypedDict):
+    size: int
+    fingerprint: str | None
+
+
+class _Step(TypedDict):
+    pipe: str
+    arguments: NotRequired[dict[str, Any]]  # A user's function has none.
+
+
+class Reading(TypedDict):
+    """One pass over some input, which feeds one split or several. The annotations name what every version stores."""
+
+    splits: dict[str, Annotated[dict[str, Any], _Arrangement]]
+    inputs: dict[str, Annotated[dict[str, Any], _Input]]
+    load: dict[str, Any] | None
+    pipes: list[Annotated[dict[str, Any], _Step]]
+
+
+class Run(TypedDict):
+    """All that decides the output. Two runs with equal descriptions and `repeatable` write the same bytes."""
+
+    repeatable: bool
+    run_id: str | None
+    keys: dict[str, Key]
+    readings: list[Reading]
+    contents: NotRequired[str]  # A hash of the data that was held in memory.
+
+
+class KeyCounts(TypedDict):
+    """records_read = written + the sum of dropped."""
+
+    records_read: int
+    written: int
+    dropped: dict[str, int]
+    other: dict[str, int]
+
+
+class Promises(TypedDict):
+    """What holds for every document of a pair."""
+
+    head_ids: list[int]  # The template's special ids, around every sequence.
+    tail_ids: list[int]
+    eod_id: int | None
+    pad_id: int | None
+    pad_side: str | None
+    packed_length: int | None
+
+
+NO_PROMISES = Promises(head_ids=[], tail_ids=[], eod_id=None, pad_id=None, pad_side=None, packed_length=None)
+
+
+class Pair(TypedDict):
+    name: str
+    split: str
+    key: str
+    documents: int
+    sequences: int
+    tokens: int
+    padding: int  # The tokens that packing added.
+    text_bytes: int
+    promises: Promises
+    bin: FileRecord
+    idx: FileRecord
+    provenance: FileRecord
+
+
+class Manifest(TypedDict):
+    format: str
+    version: int
+    command: list[str] | None
+    libraries: dict[str, str]
+    run: Run
+    counts: dict[str, KeyCounts]
+    pairs: list[Pair]
+    sidecars: dict[str, FileRecord]  # By their names in the .meta folder.
+
+
+class Places(NamedTuple):
+    """Where the files of a prefix are."""
+
+    prefix: str
+
+    @property
+    def meta(self) -> str:
+        return f"{self.prefix}.meta"
+
+    @property
+    def manifest(self) -> str:
+        return f"{self.meta}/manifest.json"
+
+    def pair(self, name: str) -> str:
+        # A manifest is data: a name in it never leads out of the folder.
+        return posixpath.join(posixpath.dirname(self.prefix), posixpath.basename(name))
+
+    def sidecar(self, name: str) -> str:
+        return f"{self.meta}/{posixpath.basename(name)}"
+
+    def provenance(self, pair_name: str) -> str:
+        return f"{self.meta}/provenance/{posixpath.basename(pair_name)}.parquet"
+
+    def pair_name(self, split: str | None, shard: int | None, key: str, level: str) -> str:
+        number = None if shard is None else f"{shard:05d}"
+        return "_".join(filter(None, [posixpath.basename(self.prefix), split, number, key, level]))
+
+    def files_of(self, pair: Pair) -> dict[str, FileRecord]:
+        address = self.pair(pair["name"])
+        provenance = self.provenance(pair["name"])
+        return {address + ".idx": pair["idx"], address + ".bin": pair["bin"], provenance: pair["provenance"]}
+
+    def files(self, manifest: Manifest) -> dict[str, FileRecord]:
+        files = {address: record for pair in manifest["pairs"] for address, record in self.files_of(pair).items()}
+        return files | {self.sidecar(name): record for name, record in manifest["sidecars"].items()}
+
+
+def output_places(prefix: str | os.PathLike[str]) -> Places:
+    text = os.fspath(prefix)
+    only_a_bucket = is_remote(text) and "/" not in text.partition("://")[2]
+    if only_a_bucket or text.rpartition("/")[2] in ("", ".", ".."):
+        example = redact(text.rstrip("/") or ".") + "/corpus"
+        raise UsageError(f"The output prefix must end in the start of a file name, such as {example}.")
+    return Places(storage.absolute(text))
+
+
+def new_manifest(run: Run, counts: dict[str, KeyCounts], pairs: list[Pair], command: Sequence[str] | None) -> Manifest:
+    installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "command": None if command is None else [redact(word) for word in command],
+        "libraries": {name: found.version for name, found in installed.items() if found},
+        "run": run,
+        "counts": counts,
+        "pairs": pairs,
+        "sidecars": {},
+    }
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def read_manifest(places: Places) -> Manifest | None:
+    if not storage.exists(places.manifest):
+        return None
+    data = storage.read(places.manifest)
+    try:
+        manifest: Manifest = json.loads(data)
+    except (ValueError, RecursionError):
+        raise damaged(places, "it is not JSON") from None
+    ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT
+    if ours and isinstance(version := manifest.get("version"), int) and version > VERSION:
+        name = redact(places.manifest)
+        raise InputError(f"{name} has version {version}, from a newer databundle. Upgrade to read it.")
+    if problem := next(misfits(manifest, Manifest), None) or next(_contradictions(manifest), None):
+        raise damaged(places, problem)
+    return manifest
+
+
+def damaged(places: Places, problem: str) -> InputError:
+    remedy = "Copy it again, or write the run again with --overwrite."
+    return InputError(f"{redact(places.manifest)} is damaged: {problem}. {remedy}")
+
+
+def _contradictions(manifest: Manifest) -> Iterator[str]:
+    keys = manifest["run"]["keys"]
+    if manifest["format"] != FORMAT:
+        yield f"its format is not {FORMAT}"
+    if not manifest["pairs"]:
+        yield "it lists no pairs"
+    if not keys.keys() == manifest["counts"].keys() == {pair["key"] for pair in manifest["pairs"]}:
+        yield "run.keys, counts and pairs do not have the same keys"
+    for described in keys.values():
+        if (file := described["vocabulary_file"]) and file not in manifest["sidecars"]:
+            yield f"sidecars lacks {file!r}"
+
+
+def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """How two descriptions of a run differ, for a message."""
+    found = list(dict.fromkeys(_differences(_by_subject(before), _by_subject(now), "")))
+    more = len(found) - _DIFFERENCES_SHOWN
+    return "".join(f"\n  {line}" for line in found[:_DIFFERENCES_SHOWN]) + f"\n  and {more} more" * (more > 0)
+
+
+def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
+    subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
+    for key, described in run["keys"].items():
+        # All else about a key follows from these.
+        subjects[f"tokenizer for {key}"] = f"{described['tokenizer']} ({(described['fingerprint'] or '')[:8]})"
+        subjects[f"field for {key}"], subjects[f"special ids for {key}"] = (
+            described["field"],
+            str(described["special_ids"]),
+        )
+    for number, reading in enumerate(run["readings"], 1):
+        subjects |= {f"input {name}": file for name, file in reading["inputs"].items()}
+        subjects |= {f"split {name}": arrangement for name, arrangement in reading["splits"].items()}
+        its = f" of input {number}" * (number > 1)
+        subjects[f"reading option{its}"] = reading["load"]
+        subjects[f"steps{its}"] = " | ".join(pipe["pipe"] for pipe in reading["pipes"])
+        for pipe in reading["pipes"]:
+            facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments", "fingerprint")}
+            subject = f"step {pipe['pipe']}{its}"
+            while subject in subjects:
+                subject += " again"
+            subjects[subject] = {**pipe.get("arguments", {}), **facts}
+    return subjects
+
+
+def _differences(before: Any, now: Any, subject: str) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for name in {**before, **now}:
+            inner = f"{subject}, {name}" if subject else name
+            if name in before and name in now:
+                yield from _differences(before[name], now[name], inner)
+            else:
+                yield f"{inner}: {'new' if name in now else 'gone'}"
+    elif before != now:
+        yield f"{subject}: was {json.dumps(before)}, is now {json.dumps(now)}"

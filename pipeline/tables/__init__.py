@@ -1,0 +1,1 @@
+"""The notebook's objects: bundles, datasets and batches for training."""

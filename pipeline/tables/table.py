@@ -1,0 +1,262 @@
+"""Rows by number: the side of a DataSet that indexes and edits, over a Stream that only flows."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import accumulate, chain
+from typing import Any, SupportsIndex
+
+import pyarrow as pa
+
+from databundle.arrays.batch import Batch
+from databundle.arrays.boxing import Shelf
+from databundle.arrays.cells import cell_reader, to_cells, to_column
+from databundle.arrays.ids import Marks
+from databundle.base.settings import batch_bytes
+from databundle.base.terminal import counted
+from databundle.recipe.partition import HeldChunk, HeldPartition, Origin, hold
+from databundle.recipe.stream import Stream
+from databundle.tables.refusals import MismatchError, NoRowError, checked_name, no_field
+from databundle.tables.snapshots import snapshot
+
+ROWS_AT_ONCE = 1000  # How many become Python objects together: more only makes work for the garbage collector.
+_ROWS_PER_BLOCK = 8192  # One odd cell boxes its block, not its whole column.
+_MOST_UNWRITTEN = 8 * _ROWS_PER_BLOCK
+_SMALL_BATCH = 128
+
+in_user_function = threading.local()  # `.now` is true while this thread has the turn to run lazy functions.
+
+
+@dataclass(frozen=True)
+class _OriginWithObjects(Origin):
+    """An origin passes to every stream that derives from its own, so the objects live as long as their cells."""
+
+    shelves: tuple[Shelf, ...] = field(default=(), repr=False)
+
+
+def shelves_of(stream: Stream) -> tuple[Shelf, ...]:
+    return stream.origin.shelves if isinstance(stream.origin, _OriginWithObjects) else ()
+
+
+def holding(stream: Stream, batches: Iterable[Batch], names: Iterable[str], *shelves: Shelf) -> Stream:
+    """`stream` with other batches for its rows. Its stages count as applied to them."""
+    origin = replace(stream.origin, arguments=None, applied=stream.history())
+    if kept := tuple(dict.fromkeys(shelf for shelf in (*shelves_of(stream), *shelves) if shelf.objects)):
+        origin = _OriginWithObjects(**{part.name: getattr(origin, part.name) for part in fields(Origin)}, shelves=kept)
+    return replace(stream, partitions=hold(batches), source_fields=tuple(names), origin=origin, stages=())
+
+
+def voided(stream: Stream, names: Iterable[str]) -> Stream:
+    """Forget what the pipes had done to fields that were rewritten."""
+    void = {name: Marks(key=stream.marks[name].key) for name in names if name in stream.marks}
+    return replace(stream, marks={**stream.marks, **void})
+
+
+def held_batches(stream: Stream) -> list[Batch] | None:
+    """The batches, if there is nothing left to read or run."""
+    if stream.stages or stream.arrangement.moves_rows:
+        return None
+    if not all(isinstance(partition, HeldPartition) for partition in stream.partitions):
+        return None
+    return [chunk.batch for part in stream.partitions for chunk in part.chunks() if isinstance(chunk, HeldChunk)]
+
+
+def flowing(stream: Stream) -> Iterator[Batch]:
+    """All the batches. Inside a lazy function they come on this thread, as others would wait for ever for a turn."""
+    if (held := held_batches(stream)) is not None:
+        return iter(held)
+    return stream.batches(1 if getattr(in_user_function, "now", False) else None)
+
+
+def column_of(batch: Batch, name: str) -> pa.Array:
+    """A field may be absent from some of a stream's batches."""
+    return batch[name] if name in batch else pa.nulls(len(batch))
+
+
+def records(batch: Batch, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    columns = [column_of(batch, name) for name in names]
+    for start in range(0, len(batch), ROWS_AT_ONCE):
+        cells = [to_cells(column.slice(start, ROWS_AT_ONCE)) for column in columns]
+        yield from (dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True))
+
+
+def cut(rows: pa.RecordBatch) -> list[Batch]:
+    """Slices of about the size of a batch."""
+    step = max(1, rows.num_rows * batch_bytes() // max(rows.nbytes, 1))
+    return [Batch(rows.slice(start, step)) for start in range(0, rows.num_rows, step)]
+
+
+def to_batches(columns: Mapping[str, Sequence[Any]], shelf: Shelf) -> list[Batch]:
+    batches = []
+    for start in range(0, max(map(len, columns.values()), default=0), _ROWS_PER_BLOCK):
+        block = {name: to_column(cells[start : start + _ROWS_PER_BLOCK], shelf) for name, cells in columns.items()}
+        batches += cut(pa.RecordBatch.from_pydict(block))
+    return batches
+
+
+class Rows:
+    """Held batches, and the edits and new rows that have not been written into batches yet."""
+
+    def __init__(self, stream: Stream, batches: list[Batch]) -> None:
+        self.stream = stream
+        self.batches = batches
+        self.fields = stream.fields()
+        self.starts = list(accumulate(map(len, batches), initial=0))
+        self.edits: dict[int, dict[str, Any]] = {}
+        self.added: list[dict[str, Any]] = []
+        self._readers: dict[int, dict[str, Callable[[int], Any]]] = {}
+
+    def __len__(self) -> int:
+        return self.starts[-1] + len(self.added)
+
+    def position(self, index: SupportsIndex) -> int:
+        row, length = operator.index(index), len(self)
+        if not -length <= row < length:
+            raise NoRowError(f"There is no row {row} among {counted(length, 'row')}.")
+        return row % length
+
+    def read(self, index: SupportsIndex, names: Iterable[str]) -> dict[str, Any]:
+        row = self.position(index)
+        if row >= self.starts[-1]:
+            return {name: snapshot(self.added[row - self.starts[-1]][name]) for name in names}
+        number = bisect_right(self.starts, row) - 1
+        if (readers := self._readers.get(number)) is None:
+            readers = {name: cell_reader(column_of(self.batches[number], name)) for name in self.fields}
+            self._readers[number] = readers
+        edited, place = self.edits.get(row, {}), row - self.starts[number]
+        return {name: snapshot(edited[name]) if name in edited else readers[name](place) for name in names}
+
+    def write(self, index: SupportsIndex, cells: Mapping[str, Any]) -> None:
+        row, cells = self.position(index), {name: snapshot(cell) for name, cell in cells.items()}
+        if row >= self.starts[-1]:
+            self.added[row - self.starts[-1]].update(cells)
+        else:
+            self.edits.setdefault(row, {}).update(cells)
+
+    def cells(self, name: str) -> Iterator[Any]:
+        columns = (column_of(batch, name) for batch in self.batches)
+        held = chain.from_iterable(
+            to_cells(column.slice(start, ROWS_AT_ONCE))
+            for column in columns
+            for start in range(0, len(column), ROWS_AT_ONCE)
+        )
+        if self.edits:
+            held = chain(
+                snapshot(self.edits[row].get(name, cell)) if row in self.edits else cell
+                for row, cell in enumerate(held)
+            )
+        return chain(held, (snapshot(row[name]) for row in self.added))
+
+    def written(self) -> Stream:
+        """A stream with the edits and new rows in it."""
+        shelf, batches, added = Shelf(), list(self.batches), self.added
+        changes: dict[str, dict[int, dict[int, Any]]] = {}  # By field, batch and row.
+        for row, cells in self.edits.items():
+            number = bisect_right(self.starts, row) - 1
+            for name, cell in cells.items():
+                changes.setdefault(name, {}).setdefault(number, {})[row - self.starts[number]] = cell
+        for name, by_batch in changes.items():
+            for number, batch in enumerate(batches):
+                column = column_of(batch, name)
+                if edited := by_batch.get(number):
+                    column = to_column([edited.get(row, cell) for row, cell in enumerate(to_cells(column))], shelf)
+                batches[number] = batch.with_field(name, column)  # Every batch loses the field's companions.
+        if added and batches and self._may_grow(batches[-1]):
+            added = [*records(batches.pop(), self.fields), *added]
+        batches += to_batches({name: [row[name] for row in added] for name in self.fields}, shelf)
+        return holding(voided(self.stream, self.fields if added else changes), batches, self.fields, shelf)
+
+    def _may_grow(self, batch: Batch) -> bool:
+        """Appending and reading in turn must not leave a batch for every row."""
+        return len(batch) < _SMALL_BATCH and not batch.counts and batch.rows.schema.names == self.fields
+
+
+class Table:
+    """The changing content of one DataSet."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+
+    @property
+    def stream(self) -> Stream:
+        if self._rows is not None and (self._rows.edits or self._rows.added):
+            self.stream = self._rows.written()
+        return self._stream
+
+    @stream.setter
+    def stream(self, stream: Stream) -> None:
+        self._stream = stream
+        self._rows: Rows | None = None
+        self._length: int | None = None
+        self._fields: list[str] | None = None
+
+    @property
+    def is_lazy(self) -> bool:
+        return self._rows is None and held_batches(self._stream) is None
+
+    def fields(self) -> list[str]:
+        if self._rows is not None:
+            return self._rows.fields
+        if self._fields is None:
+            self._fields = self._stream.fields()
+        return self._fields
+
+    def require(self, field_name: str) -> None:
+        if field_name not in self.fields():
+            raise no_field(field_name, self.fields())
+
+    def known_length(self) -> int | None:
+        if self._rows is not None:
+            return len(self._rows)
+        return self._stream.known_length() if self._length is None else self._length
+
+    def __len__(self) -> int:
+        if (length := self.known_length()) is None:
+            length = len(self.rows()) if getattr(in_user_function, "now", False) else self._stream.count_rows()
+        self._length = length
+        return length
+
+    def rows(self) -> Rows:
+        """Random access, for which the pending stages run once."""
+        if self._rows is None:
+            stream = self._stream
+            if (batches := held_batches(stream)) is None:
+                stream, batches = stream.stored(flowing(stream))
+                names = dict.fromkeys(name for batch in batches if len(batch) for name in batch.fields)
+                stream = replace(stream, source_fields=tuple(names or self.fields()))
+            self._stream, self._rows = stream, Rows(stream, batches)
+        return self._rows
+
+    def written_rows(self) -> Rows:
+        """As `rows`, with all of them in the batches."""
+        if self._rows is not None and (self._rows.edits or self._rows.added):
+            self.stream = self._rows.written()
+        return self.rows()
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        rows = self.rows()
+        if not rows.fields:
+            rows.fields = [checked_name(name) for name in row]
+        if not row or row.keys() != set(rows.fields):
+            raise MismatchError(f"Row {len(rows)} has the fields {list(row)}, but needs {rows.fields or 'some'}.")
+        rows.added.append({name: snapshot(cell) for name, cell in row.items()})
+        if len(rows.added) >= _MOST_UNWRITTEN:
+            self.written_rows()
+
+
+def distinct(tables: Mapping[str, Table]) -> dict[Table, str]:
+    """Each table once, with the first of its names."""
+    names: dict[Table, str] = {}
+    for name, table in tables.items():
+        names.setdefault(table, name)
+    return names
+
+
+def change_all(tables: Mapping[str, Table], change: Callable[[Table, str], Stream]) -> None:
+    """Give each table the stream that `change(table, split)` makes, or on failure none of them."""
+    for table, stream in [(table, change(table, split)) for table, split in distinct(tables).items()]:
+        table.stream = stream

@@ -1,0 +1,143 @@
+"""Finds the pairs, and the manifest if there is one, behind what a user gives as PREFIX."""
+
+import json
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from databundle.base import storage
+from databundle.base.addresses import redact
+from databundle.base.errors import InputError, UsageError
+from databundle.formats.megatron_reader import IndexedDataset, pair_address
+from databundle.store.manifest import Key, Manifest, Pair, Places, read_manifest
+from databundle.store.provenance import read_provenance
+from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
+from databundle.vocab.vocabulary import Vocabulary
+
+Prefix = str | os.PathLike[str]
+
+_SPLITS = "train|valid|validation|dev|test"
+_SPLIT = re.compile(rf"_({_SPLITS})(_\d+)?_[^_]+_[^_]+$")
+_ENDING = re.compile(r"_(?P<key>[^_]+)_(document|sentence)$")
+
+
+@dataclass(frozen=True)
+class StoredPair:
+    address: str
+    record: Pair | None = None  # None, like the next, for a pair with no manifest.
+    provenance_file: str | None = None
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.address)
+
+    @property
+    def split(self) -> str:
+        if self.record:
+            return self.record["split"]
+        return named[1] if (named := _SPLIT.search(self.name)) else "train"
+
+    @property
+    def key(self) -> str:
+        if self.record:
+            return self.record["key"]
+        ending = _ENDING.search(self.name)
+        return ending["key"] if ending else "text"
+
+    @property
+    def level(self) -> str:
+        return "sentence" if self.name.endswith("_sentence") else "document"
+
+    @cached_property
+    def dataset(self) -> IndexedDataset:
+        return IndexedDataset(self.address)
+
+    def provenance(self, document: int | None = None) -> Iterator[pa.RecordBatch]:
+        return read_provenance(self.provenance_file, document) if self.provenance_file else iter(())
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    places: Places
+    manifest: Manifest | None
+    pairs: list[StoredPair]
+
+    @classmethod
+    def open(cls, prefix: Prefix) -> "StoredRun":
+        address = pair_address(prefix).rstrip("/").removesuffix(".meta")
+        if run := cls._find(address):
+            return run
+        if {"work", "commit.json"} & set(storage.names_in(Places(address).meta)):
+            raise InputError(f"The run at {redact(address)} has not finished. Run its command again to carry on.")
+        raise InputError(f"There are no shards at {redact(address)}. Give a run's --output-prefix, or a .bin or .idx.")
+
+    @classmethod
+    def _find(cls, address: str) -> "StoredRun | None":
+        folder, name = posixpath.split(address)
+        # A pair's name is its run's prefix and then some words.
+        for end in [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]:
+            places = Places(posixpath.join(folder, name[:end]))
+            if manifest := read_manifest(places):
+                records = [
+                    pair for pair in manifest["pairs"] if end == len(name) or f"{pair['name']}_".startswith(f"{name}_")
+                ]
+                if records:
+                    pairs = [StoredPair(places.pair(r["name"]), r, places.provenance(r["name"])) for r in records]
+                    return cls(places, manifest, pairs)
+        if storage.exists(address + ".idx") or storage.exists(address + ".bin"):
+            return cls(Places(address), None, [StoredPair(address)])
+        if storage.exists(f"{address}.meta/commit.json"):
+            return None
+        stems = {file[:-4] for file in storage.names_in(folder) if file.endswith((".idx", ".bin"))}
+        found = sorted(stem for stem in stems if stem.startswith(name + "_") and _ENDING.search(stem))
+        # `a` must not claim the pairs of a run named `a_b`.
+        own = re.compile(rf"{re.escape(name)}(_({_SPLITS}))?(_\d+)?_[^_]+_[^_]+")
+        pairs = [StoredPair(posixpath.join(folder, stem)) for stem in found if own.fullmatch(stem)]
+        return cls(Places(address), None, pairs) if pairs else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether these are all the pairs of a run of ours."""
+        return self.manifest is not None and len(self.pairs) == len(self.manifest["pairs"])
+
+    def only_key(self) -> str:
+        keys = list(dict.fromkeys(pair.key for pair in self.pairs))
+        if len(keys) > 1:
+            raise UsageError(f"This run has the keys {keys}. Name one pair, such as {redact(self.pairs[0].address)}.")
+        return keys[0]
+
+    def described(self, key: str) -> Key | None:
+        return self.manifest["run"]["keys"][key] if self.manifest else None
+
+    def vocabulary(self, key: str, tokenizer: str | Tokenizer | None = None) -> Vocabulary | None:
+        """The one that is stored with the run, unless a tokenizer is given."""
+        if tokenizer is not None:
+            return TokenVocabulary(tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer))
+        described = self.described(key)
+        if not (described and described["vocabulary_file"]):
+            return None
+        stored = storage.read(self.places.sidecar(described["vocabulary_file"])).decode()
+        if described["tokenizer"] is None:
+            return Vocabulary.from_state(json.loads(stored))
+        special = described["special_ids"]
+        return TokenVocabulary(Tokenizer.from_json(stored), special.get("eod"), special.get("pad"))
+
+
+def require_one_vocabulary(pairs: list[tuple[StoredRun, StoredPair]], action: str) -> None:
+    """Refuse pairs whose ids mean different things, as far as that can be known."""
+    seen: dict[str, tuple[object, str]] = {}
+    for run, pair in pairs:
+        described = run.described(pair.key)
+        facts: dict[str, tuple[object, object]] = {"dtypes": (pair.dataset.dtype, pair.dataset.dtype)}
+        if described and described["fingerprint"]:
+            facts = {"tokenizers": (described["fingerprint"], described["tokenizer"] or "a word vocabulary"), **facts}
+        for what, (value, shown) in facts.items():
+            description = f"{redact(pair.address)} has {shown}"
+            first_value, first = seen.setdefault(what, (value, description))
+            if value != first_value:
+                raise InputError(f"Cannot {action} different {what}: {first}, but {description}. Tokenize them alike.")

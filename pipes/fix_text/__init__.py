@@ -1,0 +1,1 @@
+"""FixText, and the screen that spares ftfy most of the text."""

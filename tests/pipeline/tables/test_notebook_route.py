@@ -1,0 +1,122 @@
+"""Bundles together with the loaders, the pipes and the writer."""
+
+import json
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+from databundle import DataBundle, DataSet, IndexedDataset, write_megatron
+from databundle.base.errors import InputError
+from databundle.loaders import load
+from databundle.pipes import AppendEOD, FixText, Pack, Pad, Shuffle, Split, Tokenize
+from databundle.tables.dataset import stream_of
+
+
+@pytest.fixture
+def corpus(tmp_path, small_batches):
+    texts = [f"Document {n} of the café." * (n % 4) for n in range(60)]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return tmp_path / "in.jsonl"
+
+
+def tokenized(bundle):
+    return (Tokenize("byte") | AppendEOD()).process(bundle)
+
+
+def pair(prefix):
+    return [Path(f"{prefix}_text_document.{suffix}").read_bytes() for suffix in ("bin", "idx")]
+
+
+def test_the_example_runs_in_a_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    notebook = nbformat.read(Path(__file__).parents[3] / "examples" / "notebook.ipynb", as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=120)
+    shown = [output.data for cell in notebook.cells for output in cell.get("outputs", []) if "data" in output]
+    assert "<b>train</b> has 3 instances" in shown[0]["text/html"] and "input_ids" in shown[1]["text/html"]
+    assert [data["text/plain"] for data in shown[2:]] == ["(2, 25)", "'The café opens at nine.'"]
+
+
+ROUTES = {
+    "pipes only": tokenized,
+    "eager": lambda bundle: tokenized(bundle.apply_field(lambda text: text, "text", "text", num_proc=2)),
+    "lazy": lambda bundle: tokenized(bundle.apply_field(lambda text: text, "text", "text", lazy=True)),
+    "lazy in workers": lambda bundle: tokenized(bundle.apply(lambda row: row["text"], "text", 2, lazy=True)),
+    "renamed": lambda bundle: tokenized(bundle).rename_field("input_ids", "ids").delete_field("text"),
+    "copied": lambda bundle: (
+        tokenized(bundle)
+        .copy_field("input_ids", "ids")
+        .set_vocab(bundle.get_vocab("input_ids"), "ids")
+        .delete_field("input_ids")
+    ),
+    "gathered": lambda bundle: tokenized(bundle).set_dataset(bundle["train"][list(range(60))], "train"),
+    "joined": lambda bundle: tokenized(bundle).set_dataset(bundle["train"][:9].concat(bundle["train"][9:]), "train"),
+    "through Arrow": lambda bundle: tokenized(
+        bundle.set_dataset(DataSet.from_arrow(bundle["train"].to_arrow()), "train")
+    ),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_the_notebook_and_the_command_write_the_same_files(corpus, cli, route):
+    outcome = cli("preprocess", "--input", corpus, "--output-prefix", "command", "--tokenizer", "byte", "--append-eod")
+    assert outcome.status == 0, outcome.err
+    write_megatron(route(load(corpus)), "notebook")
+    route(load(corpus)).save("saved")
+    write_megatron(DataBundle.load("saved"), "reloaded")
+    assert pair("notebook") == pair("reloaded") == pair("command")
+    assert len(IndexedDataset("notebook_text_document")) == 45
+
+
+def test_field_methods_stay_lazy_and_carry_the_marks(corpus):
+    bundle = tokenized(load(corpus))
+    marks = stream_of(bundle["train"]).marks["input_ids"]
+    bundle.copy_field("input_ids", "a").rename_field("input_ids", "b").copy_field("a", "c").copy_field("text", "c")
+    stream = stream_of(bundle.delete_field("a")["train"])
+    assert stream.marks == {"b": marks} and stream.origin.arguments is not None
+    assert stream.fields() == list(bundle["train"][0]) == ["text", "b", "c"]
+    assert stream_of(bundle.apply_field(list, "b", "b")["train"]).marks["b"].eod is None
+
+
+def test_ids_are_padded_with_their_own_pad_id(corpus, tmp_path):
+    bundle = tokenized(load(corpus))
+    vocab, part = bundle.get_vocab("input_ids"), bundle["train"][:2]
+    pad_id = vocab.eod_id if vocab.pad_id is None else vocab.pad_id
+    part.save(tmp_path / "part")
+    bundle.rename_field("input_ids", "ids")
+    for dataset, name in [
+        (part, "input_ids"),
+        (DataSet.load(tmp_path / "part"), "input_ids"),
+        (bundle["train"], "ids"),
+    ]:
+        assert dataset.collator(dataset[:2])[name][0][-1] == pad_id != 0
+    Pad(multiple_of=2, side="left", pad_token=7, field_name="ids").process(bundle)
+    assert bundle["train"].collator(bundle["train"][:2])["ids"][0][0] == 7
+
+
+def test_arranged_datasets_show_index_and_save(corpus, tmp_path):
+    bundle = (Split([3, 1]) | Shuffle(seed=1) | Pack(16)).process(tokenized(load(corpus)))
+    page, shown = bundle._repr_html_(), repr(bundle)
+    bundle.save(tmp_path / "saved")
+    loaded = DataBundle.load(tmp_path / "saved")
+    assert "document_lengths" in page and repr(loaded) == shown
+    assert loaded["valid"]["input_ids"] == bundle["valid"]["input_ids"] != []
+    assert set(bundle.add_seq_len("input_ids")["train"]["seq_len"]) == {16}
+
+
+def test_a_lazy_function_never_gets_a_stand_in_for_damaged_text(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": "\\ud83d"}\n')
+    bundle = FixText().process(load(tmp_path / "a.jsonl").apply_field(str.strip, "text", "text", lazy=True))
+    with pytest.raises(InputError, match=r"line 2: .*FixText before"):
+        bundle["train"][0]
+
+
+def test_no_scratch_files_are_left(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABUNDLE_CACHE", str(tmp_path / "cache"))
+    bundle = load(corpus).apply_field(str.upper, "text", "text")
+    assert bundle["train"][-1]["text"].startswith("DOCUMENT 59")
+    assert not list((tmp_path / "cache").iterdir())
