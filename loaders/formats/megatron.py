@@ -15,13 +15,13 @@ from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.settings import partition_bytes
 from databundle.base.storage import FileRecord
-from databundle.formats.megatron_reader import IndexedDataset
+from databundle.formats.megatron_reader import IndexedDataset, check_index
 from databundle.recipe.partition import Chunk, InputFile, Origin, Partition, changed
 from databundle.recipe.stream import Stream
 from databundle.store.manifest import NO_PROMISES
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
-from databundle.tools.pair_checks import check_file, check_index, document_batches
+from databundle.tools.pair_checks import check_file, document_batches
 from databundle.tools.stored_run import StoredPair, StoredRun
 
 FIELD = "input_ids"
@@ -81,7 +81,7 @@ def _marks(pair: StoredPair) -> Marks:
 
 
 def _partitions(pair: StoredPair, state: _State) -> Iterator[Partition]:
-    check_index(dataset := pair.dataset)
+    check_index(dataset := pair.indexed)
     if pair.record:
         check_file(pair.address + ".idx", pair.record["idx"])
     nested = bool((np.diff(dataset.document_indices) > 1).any())

@@ -58,9 +58,9 @@ def _prepare(run: StoredRun, key: str, tokenizer: str | Tokenizer | None) -> Sur
         made_with = described["tokenizer"] or "a word vocabulary"
         raise InputError(f"{redact(run.places.prefix)} was made with {made_with}. Leave out --tokenizer.")
     for pair in survey.pairs:
-        pair_checks.check_index(pair.dataset)
+        pair.check_structure()
         if pair.record:  # The provenance is only true of the index that it was written with.
-            pair_checks.check_file(pair.address + ".idx", pair.record["idx"])
+            pair_checks.check_index_files(pair)
             pair_checks.check_file(run.places.provenance(pair.name), pair.record["provenance"])
     return survey
 

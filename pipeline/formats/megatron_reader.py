@@ -9,11 +9,12 @@ from typing import Any, overload
 import numpy as np
 import numpy.typing as npt
 
-from databundle.arrays.ids import Ids, Offsets
+from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
 from databundle.formats.megatron_index import HEADER, Header
+from databundle.formats.shard import ENTRIES, fault
 from databundle.layout.token_file import TokenFile, load_bytes
 
 
@@ -112,3 +113,27 @@ class IndexedDataset(Sequence[Ids]):
 
     def __repr__(self) -> str:
         return f"IndexedDataset({redact(self.path)!r}: {len(self):,} sequences, {self.num_tokens:,} {self.dtype} ids)"
+
+
+def check_index(dataset: IndexedDataset) -> None:
+    """The header and the sizes are checked on opening; this checks every entry."""
+    entries, remedy = dataset.document_indices, "The .idx is damaged: copy or write it again."
+    if entries[0] != 0 or entries[-1] != len(dataset):
+        problem = f"the document index runs from {entries[0]} to {entries[-1]}, not from 0 to {len(dataset)}."
+        raise fault(dataset, 0 if entries[0] else dataset.num_documents, f"{problem} {remedy}")
+    for first in range(0, len(entries), ENTRIES):
+        if len(wrong := np.flatnonzero(np.diff(entries[first : first + ENTRIES + 1]) < 0)):
+            raise fault(dataset, first + int(wrong[0]), f"the document index goes backwards. {remedy}")
+    position = 0
+    for first in range(0, len(dataset), ENTRIES):
+        lengths = dataset.sequence_lengths[first : first + ENTRIES]
+        pointers = dataset.sequence_pointers[first : first + ENTRIES]
+        expected = position + offsets_of(lengths) * dataset.dtype.itemsize
+        if len(wrong := np.flatnonzero((pointers != expected[:-1]) | (lengths < 0))):
+            at = int(wrong[0])
+            problem = f"sequence {first + at} has length {lengths[at]} and starts at byte {pointers[at]:,}"
+            problem += f", but the lengths before it end at {expected[at]:,}."
+            raise fault(dataset, dataset.document_of(first + at), f"{problem} {remedy}")
+        position = int(expected[-1])
+    if not dataset.num_tokens:
+        raise InputError(f"{redact(dataset.path)} holds no tokens, and no trainer can open it. Leave it out.")

@@ -63,6 +63,18 @@ def is_padded(manifest: Manifest, pair: Pair) -> bool:
     return bool(pair["padding"] or by_sequence or manifest["counts"][pair["key"]]["other"].get(PADDED))
 
 
+def instructions_for(places: Places, manifest: Manifest, key: str) -> list[tuple[str, str]]:
+    blends = weighted_by_tokens(places, manifest, key)
+    if not blends["train"]:
+        return []
+    megatron_file, neox_file = map(places.sidecar, settings_names(list(manifest["run"]["keys"]), key))
+    padded = any(is_padded(manifest, pair) for pair in manifest["pairs"] if pair["key"] == key)
+    return [
+        ("For GPT-NeoX", neox_instructions(blends, neox_file)),
+        ("Train with", megatron_arguments(blends, megatron_file, padded=padded)),
+    ]
+
+
 def megatron_arguments(blends: Mapping[str, Weighted], file: str, *, padded: bool, inline: bool = True) -> str:
     """What makes Megatron train on all the training data, as shell words. `inline` allows naming a few pairs."""
     if inline and not (blends["valid"] or blends["test"]) and len(blends["train"]) <= _PAIRS_ON_A_COMMAND_LINE:

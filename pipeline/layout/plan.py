@@ -10,7 +10,6 @@ import numpy.typing as npt
 
 from databundle.arrays.ids import offsets_of
 from databundle.arrays.spill import map_file, scratch_file
-from databundle.formats import megatron_index
 from databundle.layout.arrangement import Arrangement, Packing
 from databundle.layout.packing import best_fitted, concatenated
 from databundle.layout.spans import SPAN, Opens, Spans, opens_sequence, row_starts
@@ -45,7 +44,7 @@ def _gathered(blocks: Iterable[Spans]) -> Iterator[Spans]:
         yield np.concatenate(pending)
 
 
-def sharded(blocks: Iterable[Spans], limit: int) -> Iterator[tuple[int, Spans]]:
+def sharded(blocks: Iterable[Spans], limit: int, max_sequences: int | None = None) -> Iterator[tuple[int, Spans]]:
     """Number each block with its shard. Only a document that is alone in its shard may exceed the limit."""
     number = tokens = sequences = 0
     for block in blocks:
@@ -53,10 +52,9 @@ def sharded(blocks: Iterable[Spans], limit: int) -> Iterator[tuple[int, Spans]]:
         tokens_at, sequences_at = offsets_of(block["length"])[edges], offsets_of(opens_sequence(block))[edges]
         first, count = 0, len(edges) - 1
         while first < count:
-            fitting = min(
-                _last_at_most(tokens_at, tokens_at[first] + limit - tokens),
-                _last_at_most(sequences_at, sequences_at[first] + megatron_index.MAX_SEQUENCES - sequences),
-            )
+            fitting = _last_at_most(tokens_at, tokens_at[first] + limit - tokens)
+            if max_sequences is not None:
+                fitting = min(fitting, _last_at_most(sequences_at, sequences_at[first] + max_sequences - sequences))
             stop = max(first, fitting)
             if not tokens and tokens_at[stop] == tokens_at[first] and stop < count:
                 stop += 1

@@ -13,11 +13,13 @@ import pyarrow as pa
 
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.base.storage import FileRecord, Sink, size
-from databundle.formats.megatron_index import IndexBuilder
+from databundle.formats.outline import Outline
+from databundle.formats.writer import Writer
 from databundle.layout.spans import PADDING, Spans, batch_sized, fetch, id_sums, opens_sequence, row_starts
 from databundle.layout.token_file import TokenFile
 from databundle.run.parts import damaged
-from databundle.store.manifest import Pair, Promises
+from databundle.store.commit import Staged
+from databundle.store.manifest import Pair, Promises, file_entries
 from databundle.store.provenance import ProvenanceWriter, provenance_of
 
 _MAPPED_FILES = 256  # The system limits a process's mappings.
@@ -31,26 +33,18 @@ class Label(NamedTuple):
     key: str
     dtype: np.dtype[Any]
     promises: Promises
-
-
-class Staged(NamedTuple):
-    """A complete pair that is not yet under its final name."""
-
-    pair: Pair
-    idx: str
-    bin: str
-    provenance: str
+    writer: Writer
 
 
 class PairWriter(contextlib.ExitStack):
-    """With `ready`, the .bin exists already, and only the index and the provenance are written."""
+    """With `ready`, the file of ids exists already, and only the index and the provenance are written."""
 
     def __init__(self, folder: str, label: Label, ready: tuple[str, FileRecord] | None = None) -> None:
         super().__init__()
         self._label = label
         self._ready = ready
         self._stem = f"{folder}/{uuid.uuid4().hex}"  # A worker that is thought dead may still be writing its own.
-        self._index = IndexBuilder(label.dtype)
+        self._outline = self.enter_context(Outline(label.dtype))
         self._padding = self._text_bytes = 0
         self._data = None if ready else self.enter_context(Sink(self._stem + ".tokens"))
         self._sidecar = self.enter_context(Sink(self._stem + ".provenance"))
@@ -59,7 +53,7 @@ class PairWriter(contextlib.ExitStack):
 
     @property
     def documents(self) -> int:
-        return self._index.documents
+        return self._outline.documents
 
     def add_ids(self, ids: Ids | bytes) -> None:
         assert self._data
@@ -67,7 +61,8 @@ class PairWriter(contextlib.ExitStack):
         self._data.uncache()
 
     def add_index(self, lengths: npt.NDArray[Any], document_starts: npt.NDArray[Any], padding: int = 0) -> None:
-        self._index.add(lengths, document_starts)
+        self._label.writer.check_room(self._outline, lengths)
+        self._outline.add(lengths, document_starts)
         self._padding += padding
 
     def add_provenance(self, rows: pa.RecordBatch, first_document: int) -> None:
@@ -75,29 +70,33 @@ class PairWriter(contextlib.ExitStack):
         self._text_bytes += int(rows["text_bytes"].to_numpy().sum())
 
     def finish(self) -> Staged:
-        index, label = self._index, self._label
+        outline, label = self._outline, self._label
         data, record = (self._data.address, self._data.close()) if self._data else self._ready or ("", None)
-        if not record or not record["size"] == size(data) == index.tokens * label.dtype.itemsize:
+        if not record or not record["size"] == size(data) == outline.tokens * label.dtype.itemsize:
             raise damaged(data)
         self._provenance.close()
-        sink = self.enter_context(Sink(self._stem + ".index"))
-        for piece in index.pieces():
-            sink.write(piece)
+        first, *others = label.writer.extensions
+        files, records, contents = {first: data}, {first: record}, label.writer.index_files(outline)
+        for extension in others:
+            # With no format's extension, a trainer's glob never finds an unfinished file.
+            sink = self.enter_context(Sink(f"{self._stem}.index{len(files) - 1 or ''}"))
+            for piece in contents[extension]:
+                sink.write(piece)
+            files[extension], records[extension] = sink.address, sink.close()
         pair: Pair = {
             "name": label.name,
             "split": label.split,
             "key": label.key,
-            "documents": index.documents,
-            "sequences": index.sequences,
-            "tokens": index.tokens,
+            "documents": outline.documents,
+            "sequences": outline.sequences,
+            "tokens": outline.tokens,
             "padding": self._padding,
             "text_bytes": self._text_bytes,
             "promises": label.promises,
-            "bin": record,
-            "idx": sink.close(),
+            **file_entries(records),
             "provenance": self._sidecar.close(),
         }
-        return Staged(pair, sink.address, data, self._sidecar.address)
+        return Staged(pair, files, self._sidecar.address)
 
 
 @dataclass(frozen=True)

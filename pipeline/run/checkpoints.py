@@ -4,7 +4,8 @@ import copy
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import xxhash
@@ -19,9 +20,8 @@ from databundle.recipe.rearranged import EMPTY
 from databundle.run.job import Job
 from databundle.run.parts import Parts
 from databundle.store.commit import work_folder
-from databundle.store.manifest import Manifest, Places, Run, name_differences, read_manifest, to_json
+from databundle.store.manifest import Manifest, Places, Run, find_run, name_differences, read_manifest, to_json
 from databundle.tokenizers.loading import canonical_name
-from databundle.tools.stored_run import StoredRun
 
 VERSION = 1
 
@@ -77,19 +77,22 @@ def _outline(run: Run, other: Run) -> Any:
 def refuse_to_replace_others(places: Places, job: Job) -> None:
     """The names that this run may write must not be its own input, or belong to a run with another prefix."""
     splits = [split for each in job.passes for split in each.splits] if job.names_splits else [None]
-    endings = [f"_{key}_{described['level']}" for key, described in job.run["keys"].items()]
-    starts = ["_".join(filter(None, [places.prefix, split])) for split in splits]
-    ours = re.compile(rf"({'|'.join(map(re.escape, starts))})(_\d{{5,}})?({'|'.join(map(re.escape, endings))})\.bin")
     folder = posixpath.dirname(places.prefix)
     inputs = {name for reading in job.run["readings"] for name in reading["inputs"]}
     sharded = any(stream.arrangement.shard_size for each in job.passes for stream in each.splits.values())
     own = read_manifest(places)
     listed = places.files(own) if own else {}
-    for address in (posixpath.join(folder, name) for name in storage.names_in(folder)):
-        if not ((match := ours.fullmatch(address)) and bool(match[2]) == sharded):
-            continue
-        owner = None if address in listed else StoredRun.open(address)
-        if redact(address) in inputs or (owner and owner.manifest):
+    keys, extension = job.run["keys"].items(), job.writer.extensions[0]
+
+    def is_ours(file: str) -> bool:
+        numbers: Sequence[int | None] = [*map(int, re.findall(r"\d+", file))] if sharded else [None]
+        return any(
+            file == job.writer.shard_name(places.stem, split, number, key, described["level"]) + extension
+            for split, number, (key, described) in product(splits, numbers, keys)
+        )
+
+    for address in (posixpath.join(folder, name) for name in storage.names_in(folder) if is_ours(name)):
+        if redact(address) in inputs or (address not in listed and find_run(address.removesuffix(extension))):
             whose = "this run's own input" if redact(address) in inputs else "the output of another run"
             raise InputError(f"{redact(address)} is {whose}. Choose another --output-prefix, or pass --overwrite.")
 

@@ -37,8 +37,12 @@ def number_lines(one_pass: Pass, parts: Sequence[Part]) -> list[BadRecord]:
 
 
 def list_bad_records(records: Sequence[BadRecord]) -> bytes:
-    entries = ({**r.source._asdict(), "line": r.line, "reason": r.reason, "detail": r.detail} for r in records)
-    return "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+    return "".join(json.dumps(_encode_bad_record(record)) + "\n" for record in records).encode()
+
+
+def _encode_bad_record(record: BadRecord) -> dict[str, object]:
+    place = {"file": record.source.file, "member": record.source.member, "unit": record.source.unit}
+    return {**place, "line": record.line, "reason": record.reason, "detail": record.detail}
 
 
 def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCounts:
@@ -72,11 +76,14 @@ def plan_pairs(
             dtype, names = np.dtype(described["dtype"]), Names()
             blocks = arranged(store.spans(parts, number, dtype.itemsize, names), arrangement)
             blocks = _some_tokens(blocks, split, key, cut_by_hash=arrangement.side is not None)
-            numbered = sharded(blocks, size) if (size := arrangement.shard_size) else ((None, b) for b in blocks)
+            size, writer = arrangement.shard_size, job.writer
+            numbered = sharded(blocks, size, writer.max_sequences) if size else ((None, b) for b in blocks)
             ready = None if size or arrangement.moves_rows else _whole_file(store, parts, number)
             for shard, group in groupby(numbered, itemgetter(0)):
-                name = places.pair_name(split if job.names_splits else None, shard, key, described["level"])
-                label = Label(name, split, key, dtype, promises_of(stream, described["field"]))
+                name = writer.shard_name(
+                    places.stem, split if job.names_splits else None, shard, key, described["level"]
+                )
+                label = Label(name, split, key, dtype, promises_of(stream, described["field"]), writer)
                 yield PairPlan(staging, label, map(itemgetter(1), group), names.files, names.sources, ready)
 
 

@@ -11,12 +11,13 @@ import xxhash
 
 from databundle.arrays.cells import has_boxes
 from databundle.arrays.digests import digest
-from databundle.arrays.ids import Marks, id_dtype, is_list
+from databundle.arrays.ids import Marks, is_list
 from databundle.base.errors import UsageError
+from databundle.formats.writer import Writer
 from databundle.layout.arrangement import Arrangement
 from databundle.recipe.stream import Stream
 from databundle.run.parts import Flatten
-from databundle.store.manifest import Key, Promises, Reading, Run
+from databundle.store.manifest import USUAL_FORMAT, Key, Promises, Reading, Run
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import stream_of
 from databundle.tokenizers import TokenVocabulary
@@ -45,10 +46,15 @@ class Job:
     run: Run
     passes: list[Pass]
     sidecars: dict[str, bytes]
+    writer: Writer
 
     @classmethod
     def of(
-        cls, bundle: DataBundle, fields: str | Sequence[str] | Mapping[str, str] | None, run_id: str | None
+        cls,
+        bundle: DataBundle,
+        fields: str | Sequence[str] | Mapping[str, str] | None,
+        run_id: str | None,
+        writer: Writer,
     ) -> "Job":
         streams = {name: stream_of(dataset) for name, dataset in bundle.datasets.items()}
         if not streams:
@@ -56,7 +62,7 @@ class Job:
         keys: dict[str, Key] = {}
         sidecars: dict[str, bytes] = {}
         for name, field in _choose_fields(bundle, streams, fields).items():
-            keys[name], stored = _describe_key(field, bundle.vocabs.get(field), next(iter(streams.values())))
+            keys[name], stored = _describe_key(field, bundle.vocabs.get(field), next(iter(streams.values())), writer)
             sidecars |= stored
             if _is_split_into_sentences(next(iter(streams.values())), field):
                 keys[name]["level"] = "sentence"
@@ -77,10 +83,12 @@ class Job:
             "keys": keys,
             "readings": [_describe_reading(each.splits) for each in passes.values()],
         }
+        if writer.name != USUAL_FORMAT:
+            run["format"] = writer.name
         made_here = [each.stream for each in passes.values() if not each.stream.origin.files]
         if made_here and run_id is None:
             run["contents"] = digest(chunk.read() for s in made_here for p in s.partitions for chunk in p.chunks())
-        return cls(json.loads(json.dumps(run)), list(passes.values()), sidecars)
+        return cls(json.loads(json.dumps(run)), list(passes.values()), sidecars, writer)
 
     def check_inputs(self) -> None:
         for each in self.passes:
@@ -154,13 +162,15 @@ def undescribed_key(field: str, dtype: str) -> Key:
     }
 
 
-def _describe_key(field: str, vocabulary: Vocabulary | None, stream: Stream) -> tuple[Key, dict[str, bytes]]:
+def _describe_key(
+    field: str, vocabulary: Vocabulary | None, stream: Stream, writer: Writer
+) -> tuple[Key, dict[str, bytes]]:
     if vocabulary is None:
         kind = _type_of(stream, field)
         while kind is not None and is_list(kind):
             kind = kind.value_type
         return undescribed_key(field, "uint16" if kind == pa.uint16() else "int32"), {}
-    key = undescribed_key(field, id_dtype(len(vocabulary)).name)
+    key = undescribed_key(field, writer.dtype(len(vocabulary)).name)
     if isinstance(vocabulary, TokenVocabulary):
         tokenizer = vocabulary.tokenizer
         stored, fingerprint = tokenizer.to_json().encode(), tokenizer.fingerprint

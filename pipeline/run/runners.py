@@ -14,8 +14,9 @@ from databundle.execution.local import ordered_map
 from databundle.execution.ray_cluster import Cluster, connect
 from databundle.recipe.partition import Origin, Partition
 from databundle.recipe.stream import Stream
-from databundle.run.assembly import PairPlan, Staged, assemble
+from databundle.run.assembly import PairPlan, assemble
 from databundle.run.parts import Part, Parts, PartWriter
+from databundle.store.commit import Staged
 
 Advance = Callable[[int], Any]
 

@@ -5,13 +5,7 @@ from dataclasses import dataclass
 from databundle.arrays.ids import PADDED, TRUNCATED
 from databundle.base.addresses import redact
 from databundle.base.terminal import printable
-from databundle.formats.megatron_settings import (
-    is_padded,
-    megatron_arguments,
-    neox_instructions,
-    settings_names,
-    weighted_by_tokens,
-)
+from databundle.formats.catalog import writer_of
 from databundle.store.manifest import Manifest, Places
 
 BAD_RECORDS = "bad_records.jsonl"
@@ -37,7 +31,11 @@ class Written:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
         if self.seconds is not None:
             rows.append(("Time", f"{self.seconds:.1f} s"))
-        rows += [row for key in keys for row in self._trainer_rows(key)]
+        rows += [
+            row
+            for key in keys
+            for row in writer_of(self.manifest).instructions(Places(self.prefix), self.manifest, key)
+        ]
         return printable(redact("\n".join(f"{label:<15}{value}" for label, value in rows)))
 
     def _rows(self, key: str) -> list[tuple[str, str]]:
@@ -61,15 +59,3 @@ class Written:
         rows.append(("Dropped", ", ".join(dropped) or "nothing"))
         others = [f"{what}: {count:,}" for what, count in other.items() if what != TRUNCATED]
         return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]
-
-    def _trainer_rows(self, key: str) -> list[tuple[str, str]]:
-        places = Places(self.prefix)
-        blends = weighted_by_tokens(places, self.manifest, key)
-        if not blends["train"]:
-            return []
-        megatron_file, neox_file = map(places.sidecar, settings_names(list(self.manifest["run"]["keys"]), key))
-        padded = any(is_padded(self.manifest, pair) for pair in self.manifest["pairs"] if pair["key"] == key)
-        return [
-            ("For GPT-NeoX", neox_instructions(blends, neox_file)),
-            ("Train with", megatron_arguments(blends, megatron_file, padded=padded)),
-        ]

@@ -1,4 +1,4 @@
-"""write_megatron: one streaming pass from a bundle to .bin/.idx pairs, which can be resumed and shared out."""
+"""One streaming pass from a bundle to shards, which can be resumed and shared out."""
 
 import contextlib
 import os
@@ -13,21 +13,19 @@ from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError, UsageError
 from databundle.base.terminal import log, progress_bar
-from databundle.run.assembly import Staged
+from databundle.formats.megatron import MEGATRON
+from databundle.formats.writer import Writer
 from databundle.run.checkpoints import Checkpoints, finished_output, refuse_to_replace_others
 from databundle.run.finished_parts import count_key, list_bad_records, number_lines, plan_pairs
-from databundle.run.hand_off import warn_of_trainer_traps
 from databundle.run.job import Job
-from databundle.run.relocation import refresh_settings
+from databundle.run.publishing import publish
 from databundle.run.runners import Runner, open_runner
 from databundle.run.summary import BAD_RECORDS, Written
-from databundle.store.commit import carry_through, commit, journal_of
+from databundle.store.commit import Staged, carry_through, journal_of
 from databundle.store.lease import WHOLE_RUN, TakenError, lease
 from databundle.store.manifest import Manifest, Places, new_manifest, output_places
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
-
-_LONG_FOR_ONE_DOCUMENT = 1_000_000
 
 
 class _Share(NamedTuple):
@@ -67,10 +65,44 @@ def write_megatron(
     With `rank` and `world_size`, one share is done and None is returned; `world_size` alone then finishes the output.
     `command` is recorded in the manifest.
     """
+    return write_shards(
+        bundle,
+        prefix,
+        MEGATRON,
+        fields=fields,
+        num_proc=num_proc,
+        overwrite=overwrite,
+        run_id=run_id,
+        executor=executor,
+        ray_address=ray_address,
+        rank=rank,
+        world_size=world_size,
+        show_progress_bar=show_progress_bar,
+        command=command,
+    )
+
+
+def write_shards(
+    bundle: DataBundle,
+    prefix: str | os.PathLike[str],
+    writer: Writer,
+    *,
+    fields: str | Sequence[str] | Mapping[str, str] | None = None,
+    num_proc: int | None = None,
+    overwrite: bool = False,
+    run_id: str | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    show_progress_bar: bool = True,
+    command: Sequence[str] | None = None,
+) -> Written | None:
+    """`write_megatron` for any format in the catalog."""
     started, share = time.perf_counter(), _Share(rank, world_size)
     _check_options(executor, ray_address, share, num_proc)
     places = output_places(prefix)
-    job = Job.of(bundle, fields, run_id)
+    job = Job.of(bundle, fields, run_id, writer)
     if world_size and not job.run["repeatable"]:
         raise UsageError("The members of a job array cannot tell that they do the same work. Pass run_id=.")
     checkpoints = Checkpoints(places, job)
@@ -99,14 +131,10 @@ def write_megatron(
                 return None
             manifest, staged, sidecars = _assemble(job, checkpoints, runner, places, command, show_progress_bar)
         check_lease()
-        commit(places, manifest, staged, sidecars)
+        publish(places, manifest, staged, sidecars)
     _warn_of_special_strings(manifest)
     _warn_of_losses(manifest)
-    if any(pair["sequences"] == 1 and pair["tokens"] > _LONG_FOR_ONE_DOCUMENT for pair in manifest["pairs"]):
-        log.info(
-            "A pair holds one sequence, which trainers cannot split or shuffle. --split-docs or --pack makes more."
-        )
-    warn_of_trainer_traps(places, manifest)
+    writer.warn_of_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
 
 
@@ -115,7 +143,7 @@ def _left_alone(job: Job, places: Places, manifest: Manifest, share: _Share) -> 
     log.info("%s is finished and intact: nothing to do. --overwrite writes it again.", redact(places.prefix))
     if share.rank is not None:
         return None
-    refresh_settings(places, manifest)
+    job.writer.check_settings(places, manifest, mend=True)
     return Written(places.prefix, manifest, None)
 
 

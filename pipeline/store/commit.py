@@ -10,24 +10,24 @@ import uuid
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from itertools import chain
+from typing import NamedTuple
 
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
-from databundle.base.terminal import log
-from databundle.formats.megatron_settings import settings_of
-from databundle.run.assembly import Staged
-from databundle.store.manifest import Manifest, Places, to_json
+from databundle.store.manifest import Manifest, Pair, Places, to_json
 
 _VERSION = 1
-_SIDECARS = (
-    "tokenizer-*.json",
-    "words-*.json",
-    "bad_records.jsonl",
-    "megatron_data_args*.json",
-    "neox*.yml",
-    "report*.html",
-)
+_SIDECARS = ("tokenizer-*.json", "words-*.json", "bad_records.jsonl", "report*.html")
+_USUAL_LAST = ".idx"  # Of a journal that names none.
+
+
+class Staged(NamedTuple):
+    """A complete shard that is not yet under its final name."""
+
+    pair: Pair
+    files: dict[str, str]  # Where each is now, by extension, in the order in which they are to appear.
+    provenance: str
 
 
 def work_folder(places: Places) -> str:
@@ -38,14 +38,21 @@ def journal_of(places: Places) -> str:
     return f"{places.meta}/commit.json"
 
 
-def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars: Mapping[str, bytes]) -> None:
-    """`manifest` gains the records of the sidecars."""
+def commit(
+    places: Places,
+    manifest: Manifest,
+    pairs: Sequence[Staged],
+    sidecars: Mapping[str, bytes],
+    settings: Mapping[str, bytes],
+    earlier: Sequence[str],
+) -> None:
+    """`manifest` gains the records of the sidecars. The `earlier` files that nothing replaces are removed."""
     staging = f"{work_folder(places)}/{uuid.uuid4().hex}"
-    moves = {staged.bin: places.pair(staged.pair["name"]) + ".bin" for staged in pairs}
-    moves |= {staged.idx: places.pair(staged.pair["name"]) + ".idx" for staged in pairs}
+    extensions = list(pairs[0].files)
+    moves = {staged.files[end]: places.pair(staged.pair["name"]) + end for end in extensions for staged in pairs}
     moves |= {staged.provenance: places.provenance(staged.pair["name"]) for staged in pairs}
-    # Trainer settings are for editing, so the manifest holds no checksum of them.
-    for name, data in {**sidecars, **settings_of(places, manifest)}.items():
+    # Settings are for editing, so the manifest holds no checksum of them.
+    for name, data in {**sidecars, **settings}.items():
         record = storage.put(f"{staging}/{name}", data)
         moves[f"{staging}/{name}"] = places.sidecar(name)
         if name in sidecars:
@@ -54,27 +61,25 @@ def commit(places: Places, manifest: Manifest, pairs: Sequence[Staged], sidecars
     moves[f"{staging}/manifest"] = places.manifest
 
     targets = set(moves.values())
-    if any(storage.exists(target) for target in targets if target.endswith(".idx")):
-        log.warning(
-            "Replacing earlier output. Trainers do not notice new contents under an old name, so delete their index "
-            "caches: Megatron's cache/GPTDataset_indices folder, GPT-NeoX's *_indexmap_*.npy files."
-        )
     folder = posixpath.dirname(places.prefix).rstrip("/") + "/"
     journal = {
         "version": _VERSION,
-        "stale": [address.removeprefix(folder) for address in _earlier_files(places) if address not in targets],
+        "stale": [address.removeprefix(folder) for address in earlier if address not in targets],
         "moves": [[source.removeprefix(folder), target.removeprefix(folder)] for source, target in moves.items()],
     }
+    if extensions[-1] != _USUAL_LAST:
+        journal["last"] = extensions[-1]
     storage.put(journal_of(places), to_json(journal))
     carry_through(places)
 
 
-def _earlier_files(places: Places) -> list[str]:
+def earlier_files(places: Places, extensions: Sequence[str], patterns: Sequence[str]) -> list[str]:
     """Found from the .meta folder and not from the manifest, which may be the very thing that is damaged."""
-    sidecars = [name for name in storage.names_in(places.meta) if any(fnmatch(name, kind) for kind in _SIDECARS)]
+    kinds = (*_SIDECARS, *patterns)
+    sidecars = [name for name in storage.names_in(places.meta) if any(fnmatch(name, kind) for kind in kinds)]
     pairs = [name.removesuffix(".parquet") for name in storage.names_in(f"{places.meta}/provenance")]
     own = [name for name in pairs if name.startswith(posixpath.basename(places.prefix) + "_")]
-    files = [places.pair(name) + extension for extension in (".idx", ".bin") for name in own]
+    files = [places.pair(name) + extension for extension in reversed(extensions) for name in own]
     return [*files, *map(places.provenance, pairs), *map(places.sidecar, sidecars)]
 
 
@@ -91,8 +96,9 @@ def carry_through(places: Places) -> None:
     if any(".." in name.split("/") or name.startswith("/") for name in chain(journal["stale"], *journal["moves"])):
         raise InputError(f"{redact(journal_of(places))} names files outside its folder. Delete it and run again.")
     moves = [(source, target) for source, target in moves if storage.exists(source)]
-    # Without its .idx a .bin is no pair, so every old .idx goes before any .bin is touched.
-    for address in [target for _, target in reversed(moves) if target.endswith((".idx", "/manifest.json"))] + stale:
+    # Without its last file a shard is none, so all of those go before any other is touched.
+    seals = (journal.get("last", _USUAL_LAST), "/manifest.json")
+    for address in [target for _, target in reversed(moves) if target.endswith(seals)] + stale:
         storage.remove(address)
     for source, target in moves:
         storage.move(source, target)

@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
@@ -15,9 +16,11 @@ from databundle.store.shapes import misfits
 
 FORMAT = "databundle-manifest"
 VERSION = 1
+USUAL_FORMAT = "megatron"  # Of a run that names none.
 
 _LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
 _DIFFERENCES_SHOWN = 10
+_DTYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
 class Key(TypedDict):
@@ -76,6 +79,7 @@ class Run(TypedDict):
     keys: dict[str, Key]
     readings: list[Reading]
     contents: NotRequired[str]  # A hash of the data that was held in memory.
+    format: NotRequired[str]
 
 
 class KeyCounts(TypedDict):
@@ -101,7 +105,13 @@ class Promises(TypedDict):
 NO_PROMISES = Promises(head_ids=[], tail_ids=[], eod_id=None, pad_id=None, pad_side=None, packed_length=None)
 
 
-class Pair(TypedDict):
+class _Files(TypedDict):
+    bin: NotRequired[FileRecord]
+    idx: NotRequired[FileRecord]
+    files: NotRequired[dict[str, FileRecord]]  # By extension, in place of those two; the ids come first.
+
+
+class Pair(_Files):
     name: str
     split: str
     key: str
@@ -111,9 +121,19 @@ class Pair(TypedDict):
     padding: int  # The tokens that packing added.
     text_bytes: int
     promises: Promises
-    bin: FileRecord
-    idx: FileRecord
     provenance: FileRecord
+
+
+def file_entries(records: Mapping[str, FileRecord]) -> _Files:
+    """The entries of a Pair for its files, which are given by extension."""
+    if list(records) == [".bin", ".idx"]:
+        return {"bin": records[".bin"], "idx": records[".idx"]}
+    return {"files": dict(records)}
+
+
+def file_records(pair: Pair) -> dict[str, FileRecord]:
+    """By extension, with the file of ids first."""
+    return pair.get("files") or {".bin": pair["bin"], ".idx": pair["idx"]}
 
 
 class Manifest(TypedDict):
@@ -133,6 +153,10 @@ class Places(NamedTuple):
     prefix: str
 
     @property
+    def stem(self) -> str:
+        return posixpath.basename(self.prefix)
+
+    @property
     def meta(self) -> str:
         return f"{self.prefix}.meta"
 
@@ -150,14 +174,9 @@ class Places(NamedTuple):
     def provenance(self, pair_name: str) -> str:
         return f"{self.meta}/provenance/{posixpath.basename(pair_name)}.parquet"
 
-    def pair_name(self, split: str | None, shard: int | None, key: str, level: str) -> str:
-        number = None if shard is None else f"{shard:05d}"
-        return "_".join(filter(None, [posixpath.basename(self.prefix), split, number, key, level]))
-
     def files_of(self, pair: Pair) -> dict[str, FileRecord]:
-        address = self.pair(pair["name"])
-        provenance = self.provenance(pair["name"])
-        return {address + ".idx": pair["idx"], address + ".bin": pair["bin"], provenance: pair["provenance"]}
+        files = {self.pair(pair["name"] + ending): record for ending, record in reversed(file_records(pair).items())}
+        return files | {self.provenance(pair["name"]): pair["provenance"]}
 
     def files(self, manifest: Manifest) -> dict[str, FileRecord]:
         files = {address: record for pair in manifest["pairs"] for address, record in self.files_of(pair).items()}
@@ -208,6 +227,19 @@ def read_manifest(places: Places) -> Manifest | None:
     return manifest
 
 
+def find_run(address: str) -> tuple[Places, Manifest, list[Pair]] | None:
+    """The run with this prefix and all its pairs, or the run with pairs whose names begin so, and those."""
+    folder, name = posixpath.split(address)
+    # A pair's name is its run's prefix and then some words.
+    for end in [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]:
+        places = Places(posixpath.join(folder, name[:end]))
+        if manifest := read_manifest(places):
+            pairs = [p for p in manifest["pairs"] if end == len(name) or f"{p['name']}_".startswith(f"{name}_")]
+            if pairs:
+                return places, manifest, pairs
+    return None
+
+
 def damaged(places: Places, problem: str) -> InputError:
     remedy = "Copy it again, or write the run again with --overwrite."
     return InputError(f"{redact(places.manifest)} is damaged: {problem}. {remedy}")
@@ -219,9 +251,14 @@ def _contradictions(manifest: Manifest) -> Iterator[str]:
         yield f"its format is not {FORMAT}"
     if not manifest["pairs"]:
         yield "it lists no pairs"
+    for number, pair in enumerate(manifest["pairs"]):
+        if not pair.get("files"):
+            yield from (f"pairs[{number}].{name} is missing" for name in ("bin", "idx") if name not in pair)
     if not keys.keys() == manifest["counts"].keys() == {pair["key"] for pair in manifest["pairs"]}:
         yield "run.keys, counts and pairs do not have the same keys"
     for described in keys.values():
+        if described["dtype"] not in _DTYPES:
+            yield f"{described['dtype']!r} is no type for ids"
         if (file := described["vocabulary_file"]) and file not in manifest["sidecars"]:
             yield f"sidecars lacks {file!r}"
 
@@ -235,6 +272,7 @@ def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 
 def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
     subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
+    subjects.setdefault("format", USUAL_FORMAT)
     for key, described in run["keys"].items():
         # All else about a key follows from these.
         subjects[f"tokenizer for {key}"] = f"{described['tokenizer']} ({(described['fingerprint'] or '')[:8]})"

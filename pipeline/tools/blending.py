@@ -21,7 +21,7 @@ from databundle.formats.megatron_settings import (
     settings_names,
     warn_of_unknown_splits,
 )
-from databundle.run.hand_off import warn_of_many_pairs, warn_of_padding
+from databundle.formats.megatron_traps import warn_of_many_pairs, warn_of_padding
 from databundle.store.manifest import output_places
 from databundle.tools.stored_run import Prefix, StoredRun, require_one_vocabulary
 
@@ -119,11 +119,11 @@ def _warn_of_unlike_rows(names: Sequence[str], runs: Sequence[StoredRun]) -> Non
 def _pairs_of(run: StoredRun) -> dict[str, Weighted]:
     key = run.only_key()
     if run.manifest:
-        warn_of_padding(run, key, [pair.record for pair in run.pairs if pair.record])
+        warn_of_padding(run.places, run.manifest, key, [pair.record for pair in run.pairs if pair.record])
     else:
         log.warning("%s has no manifest, so its tokenizer cannot be compared.", redact(run.places.prefix))
     warn_of_unknown_splits([pair.split for pair in run.pairs])
-    return by_role([(pair.split, pair.dataset.num_tokens, pair.address) for pair in run.pairs])
+    return by_role([(pair.split, pair.indexed.num_tokens, pair.address) for pair in run.pairs])
 
 
 def _mix(sources: Sequence[Weighted], weights: Sequence[float]) -> Weighted:

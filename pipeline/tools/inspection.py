@@ -9,7 +9,6 @@ from databundle.arrays.ids import Ids, offsets_of
 from databundle.base.addresses import redact
 from databundle.base.errors import UsageError
 from databundle.tokenizers import Tokenizer, TokenVocabulary
-from databundle.tools.pair_checks import check_index
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun
 from databundle.vocab.vocabulary import Vocabulary
 
@@ -35,7 +34,7 @@ def inspect_shards(
         raise UsageError("Give --doc or --token-offset, not both.")
     run = StoredRun.open(prefix)
     for pair in run.pairs:
-        check_index(pair.dataset)
+        pair.check_structure()
     if document is not None:
         pair, number = _find(run, [pair.dataset.num_documents for pair in run.pairs], document, "document")
         return _describe_document(run, pair, number, None, tokenizer)
@@ -57,7 +56,7 @@ def _figures(pairs: Sequence[StoredPair]) -> dict[str, Any]:
     percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="inverted_cdf")
     return {
         "documents": len(lengths),
-        "sequences": sum(map(len, datasets)),
+        "sequences": sum(pair.num_sequences for pair in pairs),
         "tokens": sum(each.num_tokens for each in datasets),
         "dtype": ", ".join(dict.fromkeys(each.dtype.name for each in datasets)),
         "document_lengths": dict(zip(_PERCENTILES, map(int, percentiles), strict=True)),

@@ -13,12 +13,14 @@ from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log, progress_bar
+from databundle.formats.megatron import MEGATRON
+from databundle.formats.shard import ENTRIES
 from databundle.layout.spans import Opens, id_sums, make_spans
-from databundle.run.assembly import Label, PairWriter, Staged
-from databundle.run.hand_off import warn_of_trainer_traps
+from databundle.run.assembly import Label, PairWriter
 from databundle.run.job import undescribed_key
+from databundle.run.publishing import publish
 from databundle.run.summary import BAD_RECORDS, Written
-from databundle.store.commit import carry_through, commit, work_folder
+from databundle.store.commit import Staged, carry_through, work_folder
 from databundle.store.lease import lease
 from databundle.store.manifest import NO_PROMISES, KeyCounts, Places, Promises, Run, new_manifest, output_places
 from databundle.store.provenance import provenance_of
@@ -44,8 +46,8 @@ def merge(
     labels = []
     for (split, key), group in groups.items():
         first = group[0][1]
-        name = places.pair_name(split if several else None, None, key, first.level)
-        labels.append(Label(name, split, key, first.dataset.dtype, _promises(group)))
+        name = MEGATRON.shard_name(places.stem, split if several else None, None, key, first.level)
+        labels.append(Label(name, split, key, first.dataset.dtype, _promises(group), MEGATRON))
     with lease(places.meta) as check_lease:
         carry_through(places)
         taken = [places.manifest, *(places.pair(label.name) + ".idx" for label in labels)]
@@ -60,8 +62,8 @@ def merge(
         counts = {key: _count(members) for key, members in keys.items()}
         manifest = new_manifest(run, counts, [each.pair for each in staged], command)
         check_lease()
-        commit(places, manifest, staged, sidecars)
-    warn_of_trainer_traps(places, manifest)
+        publish(places, manifest, staged, sidecars)
+    MEGATRON.warn_of_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
 
 
@@ -88,16 +90,16 @@ def _join(places: Places, label: Label, members: Sequence[Member]) -> Staged:
     total = sum(pair.dataset.num_tokens for _, pair in members) * label.dtype.itemsize
     with PairWriter(work_folder(places), label) as writer, progress_bar(total, label.name) as bar:
         for run, pair in members:
-            dataset, first = pair.dataset, writer.documents
-            pair_checks.check_index(dataset)
+            dataset, first = pair.indexed, writer.documents
+            pair.check_structure()
             if pair.record:  # Or damage would gain a fresh checksum.
                 for address, record in run.places.files_of(pair.record).items():
                     pair_checks.check_file(address, record)
             for block in storage.blocks(pair.address + ".bin"):
                 writer.add_ids(block)
                 bar.update(len(block))
-            for start in range(0, dataset.num_documents, pair_checks.ENTRIES):
-                edges = dataset.document_indices[start : start + pair_checks.ENTRIES + 1]
+            for start in range(0, dataset.num_documents, ENTRIES):
+                edges = dataset.document_indices[start : start + ENTRIES + 1]
                 padding = pair.record["padding"] if pair.record and not start else 0
                 writer.add_index(dataset.sequence_lengths[edges[0] : edges[-1]], edges[:-1] - edges[0], padding)
             for rows in pair.provenance() if pair.record else _own_provenance(pair):

@@ -13,43 +13,13 @@ from databundle.base.addresses import redact
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
 from databundle.base.storage import FileRecord
-from databundle.formats.megatron_reader import IndexedDataset
+from databundle.formats.shard import ENTRIES, Shard, fault
 from databundle.layout.spans import id_sums
 from databundle.store.manifest import Promises
 from databundle.tools.stored_run import StoredPair
 
-ENTRIES = 1 << 20  # Of an index, taken at a time.
 
-
-def fault(dataset: IndexedDataset, document: int, problem: str) -> InputError:
-    return InputError(f"{redact(dataset.path)}, document {document}: {problem}")
-
-
-def check_index(dataset: IndexedDataset) -> None:
-    """The header and the sizes are checked on opening; this checks every entry."""
-    entries, remedy = dataset.document_indices, "The .idx is damaged: copy or write it again."
-    if entries[0] != 0 or entries[-1] != len(dataset):
-        problem = f"the document index runs from {entries[0]} to {entries[-1]}, not from 0 to {len(dataset)}."
-        raise fault(dataset, 0 if entries[0] else dataset.num_documents, f"{problem} {remedy}")
-    for first in range(0, len(entries), ENTRIES):
-        if len(wrong := np.flatnonzero(np.diff(entries[first : first + ENTRIES + 1]) < 0)):
-            raise fault(dataset, first + int(wrong[0]), f"the document index goes backwards. {remedy}")
-    position = 0
-    for first in range(0, len(dataset), ENTRIES):
-        lengths = dataset.sequence_lengths[first : first + ENTRIES]
-        pointers = dataset.sequence_pointers[first : first + ENTRIES]
-        expected = position + offsets_of(lengths) * dataset.dtype.itemsize
-        if len(wrong := np.flatnonzero((pointers != expected[:-1]) | (lengths < 0))):
-            at = int(wrong[0])
-            problem = f"sequence {first + at} has length {lengths[at]} and starts at byte {pointers[at]:,}"
-            problem += f", but the lengths before it end at {expected[at]:,}."
-            raise fault(dataset, dataset.document_of(first + at), f"{problem} {remedy}")
-        position = int(expected[-1])
-    if not dataset.num_tokens:
-        raise InputError(f"{redact(dataset.path)} holds no tokens, and no trainer can open it. Leave it out.")
-
-
-def document_batches(dataset: IndexedDataset, first: int = 0, stop: int | None = None) -> Iterator[tuple[int, Offsets]]:
+def document_batches(dataset: Shard, first: int = 0, stop: int | None = None) -> Iterator[tuple[int, Offsets]]:
     """Batches of whole documents: the number of the first, and the token offsets of their edges."""
     stop = dataset.num_documents if stop is None else stop
     for start in range(first, stop, ENTRIES):
@@ -58,7 +28,7 @@ def document_batches(dataset: IndexedDataset, first: int = 0, stop: int | None =
         yield from ((start + low, edges[low : high + 1]) for low, high in pairwise(cuts))
 
 
-def check_ids(dataset: IndexedDataset, vocab_size: int) -> None:
+def check_ids(dataset: Shard, vocab_size: int) -> None:
     for start in range(0, dataset.num_tokens, batch_bytes()):
         ids = dataset.tokens(start, min(start + batch_bytes(), dataset.num_tokens))
         if int(ids.max()) >= vocab_size or ids.min() < 0:
@@ -70,7 +40,7 @@ def check_ids(dataset: IndexedDataset, vocab_size: int) -> None:
 
 
 class Located(NamedTuple):
-    """Provenance rows, and where in the .bin the ids of each begin."""
+    """Provenance rows, and where in the shard the ids of each begin."""
 
     rows: pa.RecordBatch
     starts: Offsets
@@ -126,10 +96,15 @@ def check_file(address: str, record: FileRecord) -> None:
         raise InputError(f"{redact(address)} does not have the manifest's checksum. Copy it again, or write it again.")
 
 
-def check_data(pair: StoredPair, record: FileRecord) -> None:
-    """The checksum of the .bin; if it fails, the sums in the provenance tell where."""
+def check_index_files(pair: StoredPair) -> None:
+    for address, record in list(pair.files.items())[1:]:
+        check_file(address, record)
+
+
+def check_data(pair: StoredPair) -> None:
+    """The checksum of the ids; if it fails, the sums in the provenance tell where."""
     try:
-        check_file(pair.address + ".bin", record)
+        check_file(*next(iter(pair.files.items())))
     except InputError as error:
         for located in locate_provenance(pair):
             for row in range(0, len(located.starts), 1024):

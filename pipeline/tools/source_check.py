@@ -9,13 +9,14 @@ import numpy as np
 
 from databundle.arrays.batch import LINE, Batch, Source
 from databundle.arrays.ids import Ids, Tokens
+from databundle.formats.shard import fault
 from databundle.layout.arrangement import Arrangement
 from databundle.recipe.partition import HeldChunk
 from databundle.recipe.stage import Stage, process
 from databundle.recipe.stream import Stream
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import stream_of
-from databundle.tools.pair_checks import fault, locate_provenance
+from databundle.tools.pair_checks import locate_provenance
 from databundle.tools.stored_run import StoredPair, StoredRun
 
 _SAMPLES = 200

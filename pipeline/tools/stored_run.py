@@ -1,21 +1,27 @@
 """Finds the pairs, and the manifest if there is one, behind what a user gives as PREFIX."""
 
-import json
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
+from databundle.base.storage import FileRecord
+from databundle.formats.catalog import writer_of
+from databundle.formats.megatron import MEGATRON
 from databundle.formats.megatron_reader import IndexedDataset, pair_address
-from databundle.store.manifest import Key, Manifest, Pair, Places, read_manifest
+from databundle.formats.shard import Shard
+from databundle.formats.writer import Writer
+from databundle.store.manifest import Key, Manifest, Pair, Places, file_records, find_run
 from databundle.store.provenance import read_provenance
+from databundle.store.vocabularies import stored_vocabulary
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 from databundle.vocab.vocabulary import Vocabulary
 
@@ -31,6 +37,8 @@ class StoredPair:
     address: str
     record: Pair | None = None  # None, like the next, for a pair with no manifest.
     provenance_file: str | None = None
+    writer: Writer = MEGATRON
+    dtype: str | None = None
 
     @property
     def name(self) -> str:
@@ -54,8 +62,30 @@ class StoredPair:
         return "sentence" if self.name.endswith("_sentence") else "document"
 
     @cached_property
-    def dataset(self) -> IndexedDataset:
-        return IndexedDataset(self.address)
+    def dataset(self) -> Shard:
+        return self.writer.read(self.address, np.dtype(self.dtype)) if self.dtype else IndexedDataset(self.address)
+
+    @property
+    def indexed(self) -> IndexedDataset:
+        """For what works on Megatron's pairs alone."""
+        if not isinstance(self.dataset, IndexedDataset):
+            raise UsageError(f"{redact(self.address)} has the format {self.writer.name}. This needs Megatron's pairs.")
+        return self.dataset
+
+    @property
+    def num_sequences(self) -> int:
+        if isinstance(self.dataset, Sized):
+            return len(self.dataset)
+        return self.record["sequences"] if self.record else self.dataset.num_documents
+
+    @property
+    def files(self) -> dict[str, FileRecord]:
+        """What the manifest says of each, with the file of ids first."""
+        records = file_records(self.record) if self.record else {}
+        return {self.address + posixpath.basename(extension): record for extension, record in records.items()}
+
+    def check_structure(self) -> None:
+        self.writer.check(self.dataset)
 
     def provenance(self, document: int | None = None) -> Iterator[pa.RecordBatch]:
         return read_provenance(self.provenance_file, document) if self.provenance_file else iter(())
@@ -78,17 +108,10 @@ class StoredRun:
 
     @classmethod
     def _find(cls, address: str) -> "StoredRun | None":
+        if ours := find_run(address):
+            places, manifest, records = ours
+            return cls(places, manifest, [_listed_pair(places, manifest, record) for record in records])
         folder, name = posixpath.split(address)
-        # A pair's name is its run's prefix and then some words.
-        for end in [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]:
-            places = Places(posixpath.join(folder, name[:end]))
-            if manifest := read_manifest(places):
-                records = [
-                    pair for pair in manifest["pairs"] if end == len(name) or f"{pair['name']}_".startswith(f"{name}_")
-                ]
-                if records:
-                    pairs = [StoredPair(places.pair(r["name"]), r, places.provenance(r["name"])) for r in records]
-                    return cls(places, manifest, pairs)
         if storage.exists(address + ".idx") or storage.exists(address + ".bin"):
             return cls(Places(address), None, [StoredPair(address)])
         if storage.exists(f"{address}.meta/commit.json"):
@@ -119,13 +142,12 @@ class StoredRun:
         if tokenizer is not None:
             return TokenVocabulary(tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer))
         described = self.described(key)
-        if not (described and described["vocabulary_file"]):
-            return None
-        stored = storage.read(self.places.sidecar(described["vocabulary_file"])).decode()
-        if described["tokenizer"] is None:
-            return Vocabulary.from_state(json.loads(stored))
-        special = described["special_ids"]
-        return TokenVocabulary(Tokenizer.from_json(stored), special.get("eod"), special.get("pad"))
+        return stored_vocabulary(self.places, described) if described else None
+
+
+def _listed_pair(places: Places, manifest: Manifest, record: Pair) -> StoredPair:
+    name, dtype = record["name"], manifest["run"]["keys"][record["key"]]["dtype"]
+    return StoredPair(places.pair(name), record, places.provenance(name), writer_of(manifest), dtype)
 
 
 def require_one_vocabulary(pairs: list[tuple[StoredRun, StoredPair]], action: str) -> None:

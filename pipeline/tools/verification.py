@@ -10,7 +10,7 @@ from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import progress_bar
-from databundle.run.relocation import warn_of_stale_settings
+from databundle.formats.catalog import writer_of
 from databundle.store.manifest import Pair, damaged
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary
@@ -48,7 +48,7 @@ def verify(prefix: Prefix, *, tokenizer: str | Tokenizer | None = None, source: 
     assert given is None or isinstance(given, TokenVocabulary)
     result = Verified(len(run.pairs))
     for pair in run.pairs:
-        pair_checks.check_index(pair.dataset)
+        pair.check_structure()
     with progress_bar(sum(pair.dataset.num_tokens for pair in run.pairs), "verifying", unit=" tokens") as bar:
         for pair in run.pairs:
             result.skipped |= _verify_pair(run, pair, given)
@@ -58,7 +58,7 @@ def verify(prefix: Prefix, *, tokenizer: str | Tokenizer | None = None, source: 
             pair_checks.check_file(run.places.sidecar(name), record)
         _check_listing(run)
         _check_counts(run)
-        warn_of_stale_settings(run.places, run.manifest)
+        writer_of(run.manifest).check_settings(run.places, run.manifest, mend=False)
     else:
         result.skipped |= dict.fromkeys([_CHECKSUMS, _COUNTS], "there is no manifest")
     result.passed = [check for check in (_STRUCTURE, _CHECKSUMS, _COUNTS, _RANGE, _EOD) if check not in result.skipped]
@@ -77,7 +77,7 @@ def _verify_pair(run: StoredRun, pair: StoredPair, given: TokenVocabulary | None
     if record and described:
         if given is not None and described["fingerprint"] not in (None, given.tokenizer.fingerprint):
             raise InputError(f"{redact(pair.address)} was made with {described['tokenizer']}, not with this tokenizer.")
-        pair_checks.check_file(pair.address + ".idx", record["idx"])
+        pair_checks.check_index_files(pair)
         pair_checks.check_file(run.places.provenance(pair.name), record["provenance"])
         vocab_size, eod_id = described["vocab_size"] or vocab_size, record["promises"]["eod_id"]
         why = "the run did not promise it"
@@ -86,7 +86,7 @@ def _verify_pair(run: StoredRun, pair: StoredPair, given: TokenVocabulary | None
     if eod_id is not None:
         pair_checks.check_eod(pair, eod_id, record["promises"] if record else None)
     if record:
-        pair_checks.check_data(pair, record["bin"])
+        pair_checks.check_data(pair)
     return {check: why for check, needs in ((_RANGE, vocab_size), (_EOD, eod_id)) if needs is None}
 
 
@@ -105,7 +105,7 @@ def _check_counts(run: StoredRun) -> None:
     assert run.manifest
     name = redact(run.places.manifest)
     for pair in run.pairs:
-        held = (pair.dataset.num_documents, len(pair.dataset), pair.dataset.num_tokens)
+        held = (pair.dataset.num_documents, pair.num_sequences, pair.dataset.num_tokens)
         if pair.record and held != (pair.record["documents"], pair.record["sequences"], pair.record["tokens"]):
             raise InputError(f"{name} gives other counts for {pair.name} than its index does. One has been changed.")
     for key, counts in run.manifest["counts"].items():

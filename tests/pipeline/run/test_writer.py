@@ -7,8 +7,9 @@ import pyarrow.parquet
 import pytest
 
 from databundle import DataBundle, DataBundleError, DataSet, IndexedDataset, Vocabulary, verify, write_megatron
-from databundle.formats import megatron_index
-from databundle.formats.megatron_index import HEADER, IndexBuilder
+from databundle.formats.megatron import MEGATRON
+from databundle.formats.megatron_index import HEADER, index_pieces
+from databundle.formats.outline import Outline
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Pad, Shard, Tokenize, Truncate
 
@@ -71,17 +72,17 @@ def test_cells_of_mixed_shapes_and_kinds_are_written(tmp_path):
 
 
 def test_offsets_past_4_gib_do_not_wrap():
-    builder = IndexBuilder(np.dtype("<u2"))
-    for _ in range(2):
-        builder.add(np.full(2, 2**31 - 1, np.int32), np.arange(2, dtype=np.int32))
-    index = b"".join(builder.pieces())
+    with Outline(np.dtype("<u2")) as outline:
+        for _ in range(2):
+            outline.add(np.full(2, 2**31 - 1, np.int32), np.arange(2, dtype=np.int32))
+        index = b"".join(index_pieces(outline))
     assert np.frombuffer(index, "<i8", 4, HEADER.size + 16).tolist() == [n * (2**32 - 2) for n in range(4)]
     with pytest.raises(DataBundleError, match="2\\^31 - 1 tokens"):
-        IndexBuilder(np.dtype("<u2")).add(np.array([2**31]), np.array([0]))
+        MEGATRON.check_room(outline, np.array([2**31]))
 
 
 def test_a_shard_ends_before_the_limit_on_sequences(tmp_path, monkeypatch):
-    monkeypatch.setattr(megatron_index, "MAX_SEQUENCES", 2)
+    monkeypatch.setattr(MEGATRON, "max_sequences", 2)
     with pytest.raises(DataBundleError, match="Shard"):
         write_megatron(ids_bundle([[1]] * 5), tmp_path / "a")
     written = write_megatron(Shard("1M").process(ids_bundle([[1]] * 5)), tmp_path / "a")

@@ -12,19 +12,24 @@ from databundle.formats.megatron_settings import (
     weighted_by_tokens,
 )
 from databundle.store.manifest import Manifest, Pair, Places
+from databundle.store.vocabularies import stored_vocabulary
 from databundle.tokenizers import TokenVocabulary
-from databundle.tools.stored_run import StoredRun
 
 _MOST_PAIRS_FOR_NEOX = 254
+_LONG_FOR_ONE_DOCUMENT = 1_000_000
 
 
 def warn_of_trainer_traps(places: Places, manifest: Manifest) -> None:
     """Log all that a trainer would do wrong with a finished run."""
-    run, keys = StoredRun(places, manifest, []), list(manifest["run"]["keys"])
+    if any(pair["sequences"] == 1 and pair["tokens"] > _LONG_FOR_ONE_DOCUMENT for pair in manifest["pairs"]):
+        log.info(
+            "A pair holds one sequence, which trainers cannot split or shuffle. --split-docs or --pack makes more."
+        )
+    keys = list(manifest["run"]["keys"])
     warn_of_unknown_splits([pair["split"] for pair in manifest["pairs"]])
     for key in keys:
         warn_of_many_pairs(weighted_by_tokens(places, manifest, key), places.sidecar(full_validation_name(keys, key)))
-        warn_of_padding(run, key, [pair for pair in manifest["pairs"] if pair["key"] == key])
+        warn_of_padding(places, manifest, key, [pair for pair in manifest["pairs"] if pair["key"] == key])
     if any(pair["promises"]["packed_length"] for pair in manifest["pairs"]):
         log.info(
             "To Megatron a packed row is one document. To keep attention within documents, train with "
@@ -45,13 +50,12 @@ def warn_of_many_pairs(blends: Mapping[str, Weighted], full_validation_file: str
         log.info("Megatron's --full-validation refuses weights. With that flag, use %s.", redact(full_validation_file))
 
 
-def warn_of_padding(run: StoredRun, key: str, pairs: Sequence[Pair]) -> None:
-    assert run.manifest
-    padded = [pair for pair in pairs if is_padded(run.manifest, pair)]
+def warn_of_padding(places: Places, manifest: Manifest, key: str, pairs: Sequence[Pair]) -> None:
+    padded = [pair for pair in pairs if is_padded(manifest, pair)]
     if not padded:
         return
-    name = redact(run.places.prefix)
-    if isinstance(vocabulary := run.vocabulary(key), TokenVocabulary):
+    name = redact(places.prefix)
+    if isinstance(vocabulary := stored_vocabulary(places, manifest["run"]["keys"][key]), TokenVocabulary):
         tokenizer = vocabulary.tokenizer
         others = (vocabulary.eod_id, tokenizer.eod_id, tokenizer.bos_id, tokenizer.unk_id)
         masked = None if tokenizer.pad_id in (*others, tokenizer.cls_id, tokenizer.sep_id) else tokenizer.pad_id

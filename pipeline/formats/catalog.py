@@ -1,0 +1,15 @@
+"""The output formats, by the names that manifests give them."""
+
+from databundle.base.errors import InputError
+from databundle.formats.megatron import MEGATRON
+from databundle.formats.writer import Writer
+from databundle.store.manifest import USUAL_FORMAT, Manifest
+
+WRITERS: dict[str, Writer] = {MEGATRON.name: MEGATRON}
+
+
+def writer_of(manifest: Manifest) -> Writer:
+    name = manifest["run"].get("format", USUAL_FORMAT)
+    if name not in WRITERS:
+        raise InputError(f"This run has the format {name!r}, from a newer databundle. Upgrade to read it.")
+    return WRITERS[name]

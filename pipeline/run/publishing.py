@@ -1,0 +1,22 @@
+"""Hands `commit` what a format adds to a run, and what the run replaces."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from databundle.base import storage
+from databundle.base.errors import InputError
+from databundle.base.terminal import log
+from databundle.formats.catalog import writer_of
+from databundle.store.commit import Staged, commit, earlier_files
+from databundle.store.manifest import Manifest, Places, read_manifest
+
+
+def publish(places: Places, manifest: Manifest, shards: Sequence[Staged], sidecars: Mapping[str, bytes]) -> None:
+    writer = before = writer_of(manifest)
+    with contextlib.suppress(InputError):  # A damaged manifest is replaced like any other.
+        before = writer_of(read_manifest(places) or manifest)
+    last_files = (places.pair(shard.pair["name"]) + writer.extensions[-1] for shard in shards)
+    if writer.replacement_warning and any(map(storage.exists, last_files)):
+        log.warning("%s", writer.replacement_warning)
+    earlier = earlier_files(places, before.extensions, before.settings_patterns)
+    commit(places, manifest, shards, sidecars, writer.settings(places, manifest), earlier)
