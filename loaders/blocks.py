@@ -12,7 +12,7 @@ import pyarrow as pa
 from databundle.arrays.batch import Source
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
-from databundle.loaders import options as limits
+from databundle.loaders import limits
 from databundle.loaders.cutting import MAX_RECORDS, Entry, Parser, Piece
 from databundle.loaders.files import Reader
 

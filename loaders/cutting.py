@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import errno
 import lzma
 import shutil
+import sys
 import tarfile
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch, Source
-from databundle.base.errors import DataBundleError, InputError, UnavailableError
+from databundle.base.errors import DataBundleError, InputError, UnavailableError, UsageError
 from databundle.base.settings import batch_bytes
 from databundle.execution.local import ordered_map
 from databundle.loaders.compression import decompressed
 from databundle.loaders.files import Reader
-from databundle.loaders.options import Options
 
 Item = TypeVar("Item")
 Pieces = Generator["Piece", None, None]
-Parser = Callable[[Sequence["Piece"], Options], Batch]
+Parser = Callable[[Sequence["Piece"], "Options"], Batch]
 
 # A row costs a few hundred bytes on its way, however short it is.
 MAX_RECORDS = 1 << 17
@@ -67,6 +68,79 @@ class Kind(NamedTuple):
     format: Format
     compression: str | None = None
     members: Kind | None = None  # For the members of an archive whose own names say nothing.
+
+
+class Rules(Protocol):
+    """What is asked of conventions. conventions.py, which knows every format, explains each and gives ours."""
+
+    recursive: bool
+    finds_splits: bool
+    keeps_bom: bool
+
+    def kind(self, name: str, format: str | None) -> Kind | None: ...
+
+    def listed_kind(self, path: str, format: str | None) -> Kind | None: ...
+
+    def member_kind(self, name: str, archive: Kind, format: str | None) -> Kind | None: ...
+
+    def is_litter(self, path: str) -> bool: ...
+
+    def document(self, value: Any) -> Any: ...
+
+    def documents(self, column: pa.Array) -> pa.Array: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read: the checked options of `load`."""
+
+    conventions: Rules
+    format: str | None = None
+    keys: tuple[str, ...] = ("text",)
+    columns: tuple[tuple[str, str], ...] = ()  # Pairs of a key in the input and its field.
+    all_columns: bool = False  # A record may then lack a column. With no `columns`, each batch has what it meets.
+    headers: tuple[str, ...] | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    split_docs: str | None = None
+    doc_separator: str | None = None
+    max_errors: int = sys.maxsize  # A batch with more bad records fails its run, so parsing stops there.
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(f"--encoding {self.encoding!r} is unknown. Try utf-16, cp1252 or gb18030.") from None
+        if self.split_docs not in (None, "line", "paragraph"):
+            raise UsageError(f"--split-docs is line or paragraph, not {self.split_docs!r}.")
+        if self.doc_separator == "":
+            raise UsageError("--doc-separator is empty.")
+        if self.doc_separator and self.split_docs:
+            raise UsageError("Pass --split-docs or --doc-separator, not both.")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise UsageError(f"--delimiter is one character, and no quote or line end: not {self.delimiter!r}.")
+        if len(set(self.fields)) < len(self.fields):
+            raise UsageError(f"A field is named twice in {list(self.fields)}.")
+        if not self.fields and not self.all_columns:
+            raise UsageError("There is nothing to read: name a field in json_keys or columns.")
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (*self.keys, *(name for _, name in self.columns))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The keys that every record must have."""
+        return self.keys if self.all_columns else (*self.keys, *(key for key, _ in self.columns))
+
+    @property
+    def lone_key(self) -> str | None:
+        """The key that a bare text stands for, unless more than one is asked of each record."""
+        return None if len(self.required) > 1 else (*self.required, "text")[0]
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
 
 @dataclass(frozen=True)

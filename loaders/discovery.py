@@ -13,10 +13,10 @@ from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log, printable
 from databundle.loaders import huggingface
 from databundle.loaders.conventions import KNOWN
+from databundle.loaders.cutting import Options
 from databundle.loaders.files import File, absolute, base_name, is_web, list_folder, look_up, match
 from databundle.loaders.formats.archives import some_names
 from databundle.loaders.formats.text import PLAIN_TEXT
-from databundle.loaders.options import Options
 from databundle.loaders.partitions import Input
 
 Path = str | os.PathLike[str]

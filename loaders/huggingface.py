@@ -6,8 +6,8 @@ from typing import Any
 
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UnavailableError
+from databundle.loaders.cutting import Options
 from databundle.loaders.files import File, absolute, look_up, open_file
-from databundle.loaders.options import Options
 
 PREFIX = "hf:"
 CC100 = "eson/cc100-samples"  # What the short name cc100-LANG stands for.

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import UsageError
 from databundle.loaders.conventions import Conventions, named_kind
+from databundle.loaders.cutting import Options
 from databundle.loaders.discovery import Finder, Path, addresses, report
 from databundle.loaders.files import absolute, check_unchanged
 from databundle.loaders.formats.megatron import is_shards, load_shards
 from databundle.loaders.neox import NeoX
-from databundle.loaders.options import Options
 from databundle.loaders.partitions import Input, plan
 from databundle.recipe.partition import InputFile, Origin
 from databundle.recipe.stream import Stream

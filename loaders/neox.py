@@ -10,13 +10,12 @@ import pyarrow as pa
 from databundle.arrays.batch import Batch
 from databundle.loaders.blocks import NEWLINE, Joined, cut_blocks, find_all, spans, text_blocks
 from databundle.loaders.conventions import Conventions
-from databundle.loaders.cutting import Entry, Format, Kind, Piece
+from databundle.loaders.cutting import Entry, Format, Kind, Options, Piece
 from databundle.loaders.formats.archives import TAR, ZIP
 from databundle.loaders.formats.dat import DAT
 from databundle.loaders.formats.json_array import JSON
 from databundle.loaders.formats.jsonl import JSON_LINES
 from databundle.loaders.formats.text import PLAIN_TEXT, text_batch, whole_document
-from databundle.loaders.options import Options
 from databundle.loaders.records import TEXT
 
 _BETWEEN_ITEMS = "\n\n"

@@ -13,12 +13,11 @@ from databundle.arrays.batch import Batch, Source
 from databundle.base.addresses import is_remote
 from databundle.base.settings import batch_bytes, core_count, partition_bytes
 from databundle.loaders.blocks import lines_before
-from databundle.loaders.cutting import MAX_RECORDS, Entry, Kind, Piece, Pieces, cut, grouped, read_ahead
+from databundle.loaders.cutting import MAX_RECORDS, Entry, Kind, Options, Piece, Pieces, cut, grouped, read_ahead
 from databundle.loaders.files import DOWNLOADS, File, is_web, open_file
 from databundle.loaders.formats.json_array import JSON
 from databundle.loaders.formats.jsonl import JSON_LINES
 from databundle.loaders.formats.text import PLAIN_TEXT
-from databundle.loaders.options import Options
 from databundle.loaders.records import RowBuilder, concatenate
 from databundle.recipe.partition import Chunk, Partition
 

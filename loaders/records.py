@@ -12,7 +12,7 @@ import pyarrow as pa
 from databundle.arrays.batch import HIDDEN, BadRecord, Batch, Source, owner, unrepaired
 from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import joined, to_column
-from databundle.loaders.options import Options
+from databundle.loaders.cutting import Options
 
 TEXT = pa.large_string()
 TEXTS = pa.large_list(TEXT)

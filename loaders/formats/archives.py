@@ -10,9 +10,8 @@ from databundle.arrays.batch import Batch
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes, core_count
 from databundle.base.terminal import log, printable
-from databundle.loaders.cutting import Entry, Format, Kind, Piece, Pieces, cut, read_ahead
+from databundle.loaders.cutting import Entry, Format, Kind, Options, Piece, Pieces, cut, read_ahead
 from databundle.loaders.files import Reader
-from databundle.loaders.options import Options
 from databundle.loaders.records import RowBuilder
 
 MAX_DEPTH = 4

@@ -12,8 +12,8 @@ from databundle.arrays.batch import BadRecord, Batch, Source
 from databundle.arrays.ids import offsets_of
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
-from databundle.loaders.cutting import MAX_RECORDS, Entry, Format, Piece
-from databundle.loaders.options import Options, check_record_size
+from databundle.loaders.cutting import MAX_RECORDS, Entry, Format, Options, Piece
+from databundle.loaders.limits import check_record_size
 from databundle.loaders.records import (
     TEXT,
     TEXTS,

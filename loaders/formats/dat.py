@@ -7,7 +7,7 @@ from databundle.base.errors import InputError
 from databundle.loaders.blocks import read_blocks
 from databundle.loaders.cutting import Entry, Format, Piece
 from databundle.loaders.formats.text import parse_whole
-from databundle.loaders.options import check_record_size
+from databundle.loaders.limits import check_record_size
 
 _DIGITS = 16
 

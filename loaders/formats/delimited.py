@@ -10,10 +10,9 @@ from typing import Any
 from databundle.arrays.batch import Batch
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
-from databundle.loaders import options as limits
+from databundle.loaders import limits
 from databundle.loaders.blocks import MARK_INVALID
-from databundle.loaders.cutting import Entry, Format, Piece, grouped
-from databundle.loaders.options import Options
+from databundle.loaders.cutting import Entry, Format, Options, Piece, grouped
 from databundle.loaders.records import Refused, RowBuilder, find_column, invalid_bytes, missing
 
 _LIMIT_SHARE = 4  # The csv module holds four bytes for each character of a cell.

@@ -9,9 +9,8 @@ import numpy as np
 from databundle.arrays.batch import Batch, Source
 from databundle.base.errors import InputError
 from databundle.loaders.blocks import NEWLINE, cut_blocks, text_blocks
-from databundle.loaders.cutting import Entry, Format, Piece
+from databundle.loaders.cutting import Entry, Format, Options, Piece
 from databundle.loaders.formats.jsonl import cut_lines, parse
-from databundle.loaders.options import Options
 
 _MARKS = bytes(byte in b'"[]{},\n' for byte in range(256))
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)

@@ -20,8 +20,8 @@ from databundle.loaders.blocks import (
     spans,
     text_blocks,
 )
-from databundle.loaders.cutting import Entry, Format, Piece
-from databundle.loaders.options import MAX_NESTING, Options
+from databundle.loaders.cutting import Entry, Format, Options, Piece
+from databundle.loaders.limits import MAX_NESTING
 from databundle.loaders.records import TEXT, TEXTS, Refused, RowBuilder, has_nulls, invalid_bytes, placed
 
 _TOO_DEEP = ("nested too deeply", f"The record is nested deeper than the limit of {MAX_NESTING} levels.")

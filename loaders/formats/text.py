@@ -21,8 +21,8 @@ from databundle.loaders.blocks import (
     text_blocks,
     with_newlines,
 )
-from databundle.loaders.cutting import Entry, Format, Piece
-from databundle.loaders.options import Options, check_record_size
+from databundle.loaders.cutting import Entry, Format, Options, Piece
+from databundle.loaders.limits import check_record_size
 from databundle.loaders.records import TEXT, invalid_bytes, is_valid_text, placed
 
 _REMEDY = "Make several documents of the file with --split-docs or --doc-separator."

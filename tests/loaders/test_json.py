@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from databundle.arrays.batch import Source, unrepaired
 from databundle.base.errors import InputError, RecordError
-from databundle.loaders import options
+from databundle.loaders import limits
 from databundle.loaders.conventions import Conventions
-from databundle.loaders.cutting import Piece
+from databundle.loaders.cutting import Options, Piece
 from databundle.loaders.formats import json_array, jsonl
 from databundle.loaders.neox import NeoX
 
@@ -22,7 +22,7 @@ values = st.recursive(
 
 def both_ways(lines, keys=("text",), conventions=None):
     """Whether the fast path took the lines. If so, it must agree with the plain one."""
-    chosen = options.Options(conventions or Conventions(), keys=keys)
+    chosen = Options(conventions or Conventions(), keys=keys)
     halves = [lines[:1], lines[1:]]
     pieces = [
         Piece(None, Source(str(n)), b"".join(line + b"\n" for line in half), first_line=5)
@@ -178,6 +178,6 @@ def test_columns_keep_their_types(write, read, any_batches):
     ids=range(6),
 )
 def test_a_record_over_the_limit_is_refused(name, start, split, place, write, read, monkeypatch, small_batches):
-    monkeypatch.setattr(options, "MAX_RECORD_BYTES", 4000)
+    monkeypatch.setattr(limits, "MAX_RECORD_BYTES", 4000)
     with pytest.raises(InputError, match=place + "a record is larger than the limit"):
         read(write(name, start + "x" * 30_000), split_docs=split, on_error="skip")
