@@ -21,7 +21,7 @@ import pyarrow as pa
 from databundle.arrays.batch import Batch, Source
 from databundle.base.errors import DataBundleError, InputError, UnavailableError, UsageError
 from databundle.base.settings import batch_bytes
-from databundle.execution.local import ordered_map
+from databundle.execution.choice import choose
 from databundle.loaders.compression import decompressed
 from databundle.loaders.files import Reader
 
@@ -237,7 +237,7 @@ def read_ahead(
         yield from cut_item(items[0])
         return
     groups = list(grouped(items, size, batch_bytes()))
-    with contextlib.closing(ordered_map(attempt, groups, min(threads, len(groups)))) as attempts:
+    with contextlib.closing(choose(min(threads, len(groups))).map(attempt, groups)) as attempts:
         for ready, left in attempts:
             yield from ready
             for item in left:

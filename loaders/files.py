@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from databundle.base.addresses import is_remote, open_filesystem, redact
 from databundle.base.errors import DataBundleError, InputError, UnavailableError
-from databundle.execution.local import ordered_map
+from databundle.execution.choice import choose
 from databundle.recipe.partition import changed
 
 Reader = BinaryIO
@@ -132,7 +132,7 @@ def _remote_file(address: str, info: Mapping[str, Any]) -> File:
 
 def check_unchanged(files: Sequence[File]) -> None:
     threads = min(DOWNLOADS, sum(is_remote(file.address) for file in files))
-    list(ordered_map(_look_again, files, threads))
+    list(choose(threads).map(_look_again, files))
 
 
 def _look_again(file: File) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from databundle.arrays.schema import schema_of
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import UsageError
 from databundle.loaders.conventions import Conventions, named_kind
@@ -15,7 +16,7 @@ from databundle.loaders.formats.megatron import is_shards, load_shards
 from databundle.loaders.neox import NeoX
 from databundle.loaders.partitions import Input, plan
 from databundle.recipe.partition import InputFile, Origin
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
 
@@ -102,7 +103,7 @@ def load(
     }
     arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
     origin = Origin(arguments=arguments, max_errors=allowed_errors)
-    return DataBundle(datasets={name: DataSet(_stream(inputs, options, origin)) for name, inputs in splits.items()})
+    return DataBundle(datasets={name: DataSet(_recipe(inputs, options, origin)) for name, inputs in splits.items()})
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -136,7 +137,7 @@ def _shards(given: list[str] | dict[str, list[str]], format: str | None) -> Data
     return None
 
 
-def _stream(inputs: Sequence[Input], options: Options, origin: Origin) -> Stream:
+def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe:
     fields = options.fields
     if options.all_columns:  # Any record may bring a new key, and all batches must have the same fields.
         met = (chunk.read().fields for partition in plan(inputs) for chunk in partition.chunks())
@@ -146,4 +147,4 @@ def _stream(inputs: Sequence[Input], options: Options, origin: Origin) -> Stream
         inputs = [each._replace(options=settled[each.options]) for each in inputs]
     files = tuple(InputFile(each.file.name, each.file.size, each.file.fingerprint) for each in inputs)
     check = partial(check_unchanged, [each.file for each in inputs])
-    return Stream(plan(inputs), fields, replace(origin, files=files, check_files=check))
+    return Recipe(plan(inputs), schema_of(fields), replace(origin, files=files, check_files=check))

@@ -1,19 +1,21 @@
 """Ends each document with the end-of-document id."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from databundle.arrays.ids import Fate, Marks, Tokens
+from databundle.arrays.ids import Offsets, offsets_of
 from databundle.arrays.ragged import Ragged
+from databundle.arrays.schema import NOT_LEARNED, Parallel
+from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import UsageError
-from databundle.pipes.pipe import Pipe, change_streams
-from databundle.pipes.sequences import SequenceStage, dtype_with, earlier_truncation, row_starts, unpadded_marks
+from databundle.pipes.pipe import Pipe, change_recipes, having
+from databundle.pipes.sequences import SequenceStage, Target, dtype_with, leader_of, row_starts
 from databundle.pipes.special_ids import choose_eod_id
 from databundle.pipes.truncate import TruncateStage
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import TokenVocabulary
 
@@ -40,30 +42,29 @@ class AppendEOD(Pipe):
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
         field = self._field
-        change_streams(data_bundle, field, lambda stream: stream)  # A missing field is the likelier mistake.
+        leaders = [leader_of(recipe_of(dataset), field) for dataset in having(data_bundle, field).values()]
+        if all(leader and leader.eod_appended for leader in leaders):
+            return data_bundle
         eod_id = choose_eod_id(data_bundle, field, self._token)
-        stage = _Append(field, self._num_proc, eod_token=eod_id, always=self._always)
 
-        @cache
-        def truncation(marks: Marks, max_length: int, keep: str) -> TruncateStage:
-            return TruncateStage(field, self._num_proc, marks, max_length, keep)
+        def append(recipe: Recipe) -> Recipe:
+            known = recipe.schema[field]
+            if (
+                known.eod_appended
+                if known.eod is None
+                else known.eod == eod_id and (known.eod_appended or not self._always)
+            ):
+                return recipe
+            target = Target.of(recipe, field, "AppendEOD")
+            if known.eod_appended:
+                raise UsageError(f"The documents of {field!r} already end with the EOD {known.eod}, not {eod_id}.")
+            if known.tail[-1:] == (eod_id,) and not self._always:
+                return recipe.knowing({field: replace(known, eod=eod_id)})
+            target = target.promising(eod=eod_id, eod_appended=True)
+            recipe = recipe.then(_Append(target, self._num_proc, eod_token=eod_id, always=self._always))
+            return recipe.then(TruncateStage(target, self._num_proc, known.limit)) if known.limit else recipe
 
-        def append(stream: Stream) -> Stream:
-            marks = stream.marks.get(field, Marks())
-            if marks.eod == eod_id and (marks.eod_appended or not self._always):
-                return stream
-            if unpadded_marks(stream, field, "AppendEOD").eod_appended:
-                raise UsageError(f"The documents of {field!r} already end with the EOD {marks.eod}, not {eod_id}.")
-            if marks.tail[-1:] == (eod_id,) and not self._always:
-                return replace(stream, marks={**stream.marks, field: replace(marks, eod=eod_id)})
-            marks, limit = replace(marks, eod=eod_id, eod_appended=True), earlier_truncation(stream, field)
-            if limit is None:
-                return stream.then(stage, {field: marks})
-            if stream.stages and isinstance(stream.stages[-1], TruncateStage) and stream.stages[-1].writes == (field,):
-                stream = replace(stream, stages=stream.stages[:-1])  # Cutting once counts each document once.
-            return stream.then(stage).then(truncation(marks, limit["max_length"], limit["keep"]), {field: marks})
-
-        change_streams(data_bundle, field, append)
+        change_recipes(data_bundle, field, append)
         if isinstance(vocab := data_bundle.vocabs.get(field), TokenVocabulary):
             data_bundle.vocabs[field] = TokenVocabulary(vocab.tokenizer, eod_id, vocab.pad_id)
         return data_bundle
@@ -75,8 +76,36 @@ class AppendEOD(Pipe):
 class _Append(SequenceStage):
     pipe = "AppendEOD"
 
-    def rewrite(self, sequences: Ragged, tokens: Tokens) -> tuple[Ragged, Mapping[str, int]]:
-        rows, eod_id = row_starts(tokens), self.arguments["eod_token"]
+    def __init__(self, target: Target, num_proc: int | None, *, eod_token: int, always: bool) -> None:
+        super().__init__(target, num_proc, eod_token=eod_token, always=always)
+        self.new_id = eod_token
+
+    def rewrite(self, sequences: Ragged, tokens: Tokens, new_id: int) -> Ragged:
         ends = np.zeros(len(sequences), np.int64)
-        ends[rows[1:][(np.diff(rows) > 0) & (tokens.fates != Fate.HOLLOW)] - 1] = 1
-        return Ragged.joined(sequences, Ragged.repeated(eod_id, ends, dtype_with(sequences, eod_id))), {}
+        ends[_last_sequences(tokens)] = 1
+        return Ragged.joined(sequences, Ragged.repeated(new_id, ends, dtype_with(sequences, new_id)))
+
+    def added_values(self, parallel: Parallel, values: pa.Array, tokens: Tokens) -> tuple[list[Any], Offsets | int]:
+        last, added = _last_sequences(tokens), len(values)
+        starts, stops = tokens.offsets[last], tokens.offsets[last + 1]
+        if parallel.role == "labels":
+            return [NOT_LEARNED, self.new_id], added + _learns_its_ids(values, tokens, starts, stops)
+        if parallel.role in ("attention_mask", "word_ids"):
+            return [1 if parallel.role == "attention_mask" else None], added
+        return [1 if parallel.role == "loss_mask" else parallel.fill], np.where(stops > starts, stops - 1, added)
+
+
+def _last_sequences(tokens: Tokens) -> Offsets:
+    rows = row_starts(tokens)
+    return np.asarray(rows[1:][(np.diff(rows) > 0) & (tokens.fates != Fate.HOLLOW)] - 1)
+
+
+def _learns_its_ids(values: pa.Array, tokens: Tokens, starts: Offsets, stops: Offsets) -> Offsets:
+    """1 where the labels are a language model's, learned up to the end. A tagger's say nothing about an EOD."""
+    if not pa.types.is_integer(values.type):
+        return (stops == starts).astype(np.int64)
+    labels = values.cast(pa.int64()).fill_null(NOT_LEARNED).to_numpy()
+    strays = offsets_of((labels != tokens.ids) & (labels != NOT_LEARNED))
+    ends_learned = np.append(labels != NOT_LEARNED, True)[np.where(stops > starts, stops - 1, len(labels))]
+    learns: Offsets = ((strays[stops] == strays[starts]) & ends_learned).astype(np.int64)
+    return learns

@@ -16,12 +16,13 @@ import pyarrow as pa
 
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import to_cells
-from databundle.arrays.ids import Ids, Marks, Offsets, offsets_of
+from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.arrays.schema import IDS, Field, Schema
 from databundle.base.errors import InputError, RowError, UsageError
 from databundle.pipes.field_reader import Feed, FieldReader
-from databundle.pipes.pipe import change_streams
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Stream
+from databundle.pipes.pipe import change_recipes
+from databundle.recipe.recipe import Recipe
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 
@@ -127,15 +128,14 @@ class ErnieTextFieldReader(FieldReader):
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
         stage = _ReadStage(self)
-        ids_field, (cls_id, sep_id) = stage.writes[0], self._specials
-        marks = {ids_field: Marks(key=self.field_name, head=(cls_id,), tail=(sep_id,))}
+        ids_field = stage.writes[0]
 
-        def add_stage(stream: Stream) -> Stream:
-            if self.pair_field_name is not None and self.pair_field_name not in (fields := stream.fields()):
+        def add_stage(recipe: Recipe) -> Recipe:
+            if self.pair_field_name is not None and self.pair_field_name not in (fields := recipe.fields()):
                 raise UsageError(f"A split lacks the field {self.pair_field_name!r}. Its fields are {sorted(fields)}.")
-            return stream.then(stage, marks)
+            return recipe.then(stage)
 
-        change_streams(data_bundle, self.field_name, add_stage)
+        change_recipes(data_bundle, self.field_name, add_stage)
         self._set_padding(data_bundle, {key: self.padding_id for key in self.outputs if key != "mask_ids"})
         data_bundle.vocabs[ids_field] = TokenVocabulary(self.tokenizer, pad_id=self.padding_id)
         return data_bundle
@@ -204,7 +204,12 @@ class _ReadStage(Stage):
         self._reader = reader
         self._seed = random.getrandbits(32) if reader.use_random_pos and reader.seed is None else reader.seed
         self.writes = tuple(feed.name for feed in reader.init_reader())
+        self.reads = tuple(filter(None, [reader.field_name, reader.pair_field_name]))
         self.num_proc = reader.num_proc
+
+    def schema_after(self, schema: Schema) -> Schema:
+        text, (cls_id, sep_id) = self._reader.field_name, self._reader._specials
+        return {**super().schema_after(schema), self.writes[0]: Field(IDS, text, text, head=(cls_id,), tail=(sep_id,))}
 
     def __call__(self, batch: Batch) -> Batch:
         reader = self._reader

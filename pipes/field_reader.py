@@ -12,8 +12,8 @@ import numpy.typing as npt
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import to_cells, to_column
 from databundle.base.errors import RowError, UsageError
-from databundle.pipes.pipe import Pipe, change_streams
-from databundle.recipe.stage import Stage
+from databundle.pipes.pipe import Pipe, add_step
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 
 _READERS: dict[str, type[FieldReader]] = {}
@@ -101,7 +101,7 @@ class FieldReader(Pipe):
         if not self.outputs:
             raise UsageError(f"{type(self).__name__} must set `outputs`, to name its arrays.")
         stage = _RowByRow(self)
-        change_streams(data_bundle, self.field_name, lambda stream: stream.then(stage))
+        add_step(data_bundle, self.field_name, stage)
         self._set_padding(data_bundle, {})
         return data_bundle
 
@@ -120,7 +120,7 @@ class _RowByRow(Stage):
     def __init__(self, reader: FieldReader) -> None:
         self._reader = reader
         self.writes = tuple(feed.name for feed in reader.init_reader())
-        self.num_proc = reader.num_proc
+        self.reads, self.num_proc = (reader.field_name,), reader.num_proc
 
     def __call__(self, batch: Batch) -> Batch:
         columns: dict[str, list[Any]] = {name: [] for name in self.writes}

@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from databundle.arrays.ids import Marks
+from databundle.arrays.schema import OTHER_IDS, SENTENCES, Field, Schema
 from databundle.base.errors import UsageError
-from databundle.pipes.pipe import Pipe, change_streams
+from databundle.pipes.pipe import Pipe, add_step, having
+from databundle.recipe.recipe import recipe_of
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import stream_of
 from databundle.vocab.vocabulary import Vocabulary
 from databundle.vocab.words import IndexFields, count_words, split_words
 
@@ -49,26 +49,26 @@ class IndexWords(Pipe):
         Vocabulary(**self._settings)  # Refuses bad limits now.
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        change_streams(data_bundle, self._field, lambda stream: stream)  # Refuses a field that no split has.
+        having(data_bundle, self._field)  # Refuses a field that no split has.
         if self._field in data_bundle.vocabs:
             raise UsageError(
                 f"{self._field!r} has a vocabulary, so it seems to hold ids already. "
                 f"If it holds words, call bundle.delete_vocab({self._field!r}) first."
             )
-        streams = {name: stream_of(dataset) for name, dataset in data_bundle.datasets.items()}
-        having = [name for name, stream in streams.items() if self._field in stream.fields()]
-        counted = [name for name in having if "train" in name] if self._count_on is None else self._count_on
-        if not counted or not set(counted) <= set(having):
+        recipes = {name: recipe_of(dataset) for name, dataset in data_bundle.datasets.items()}
+        splits = [name for name, recipe in recipes.items() if self._field in recipe.fields()]
+        counted = [name for name in splits if "train" in name] if self._count_on is None else self._count_on
+        if not counted or not set(counted) <= set(splits):
             raise UsageError(
                 f"Cannot count {self._field!r} on {counted or 'a training split'}: the splits that have it are "
-                f"{having}. Choose among them with count_on."
+                f"{splits}. Choose among them with count_on."
             )
-        chosen = dict.fromkeys(streams[name] for name in counted)  # A DataSet under two names counts once.
+        chosen = dict.fromkeys(recipes[name] for name in counted)  # A DataSet under two names counts once.
         counts = count_words(chosen, [self._field], split=self._split, workers=self._num_proc)
-        vocab = Vocabulary(**self._settings).update(counts)
-        stage = _IndexStage(vocab, self._arguments(), self._num_proc)
-        marks = {self._new_field: Marks(key=self._field)}
-        change_streams(data_bundle, self._field, lambda stream: stream.then(stage, marks))
+        return self._index(data_bundle, Vocabulary(**self._settings).update(counts))
+
+    def _index(self, data_bundle: DataBundle, vocab: Vocabulary) -> DataBundle:
+        add_step(data_bundle, self._field, _IndexStage(vocab, self._arguments(), self._num_proc))
         data_bundle.vocabs[self._new_field] = vocab
         return data_bundle
 
@@ -80,14 +80,23 @@ class IndexWords(Pipe):
         return f"IndexWords({self._field!r}, {self._new_field!r})"
 
 
+def fingerprint_of(vocab: Vocabulary) -> str:
+    return hashlib.sha256(ascii(list(vocab.word2idx)).encode()).hexdigest()
+
+
 class _IndexStage(IndexFields):
     def __init__(self, vocab: Vocabulary, arguments: Mapping[str, Any], num_proc: int | None) -> None:
         # A copy, so that words added to the vocabulary later cannot change rows that are not read yet.
         table = dict(vocab.word2idx)
         super().__init__(table, vocab.unknown_idx, {arguments["new_field_name"]: arguments["field_name"]})
         self._arguments = arguments
-        self._fingerprint = hashlib.sha256(ascii(list(table)).encode()).hexdigest()
+        self._fingerprint = fingerprint_of(vocab)
         self.num_proc = num_proc
+
+    def schema_after(self, schema: Schema) -> Schema:
+        (words,), (indexes,) = self.reads, self.writes
+        made = Field(OTHER_IDS, words, words, of_sentences=schema[words].kind == SENTENCES)
+        return {**super().schema_after(schema), indexes: made}
 
     def indexed(self, column: pa.Array) -> pa.Array:
         return super().indexed(split_words(column) if self._arguments["split"] else column)

@@ -1,18 +1,20 @@
 """Pack documents into rows of one length."""
 
-from databundle.arrays.ids import Marks
 from databundle.base.errors import UsageError
-from databundle.layout.arrangement import Packing
-from databundle.pipes.pipe import Pipe, change_streams
+from databundle.pipes.pipe import Pipe, change_recipes, having
+from databundle.pipes.sequences import followers_of
 from databundle.pipes.special_ids import choose_pad_id
-from databundle.recipe.stream import Stream
+from databundle.recipe.moves import Packing
+from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.tables.bundle import DataBundle
 
 METHODS = ("concat", "best-fit")
 
 
 class Pack(Pipe):
-    """Makes rows of exactly `seq_length` ids, losing none. Only the ids and `document_lengths` remain as fields.
+    """Makes rows of exactly `seq_length` ids, losing none.
+
+    Only they, their per-token fields and `document_lengths` remain.
 
     "concat" joins all the documents and cuts wherever a row is full; only the last row is padded.
     "best-fit" cuts only documents that are longer than a row, uses their pieces to fill gaps, and pads the rest.
@@ -31,12 +33,13 @@ class Pack(Pipe):
         self._field = field_name
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        change_streams(data_bundle, self._field, self._unpadded)
-        pad_id = choose_pad_id(data_bundle, self._field, self._pad_token)
-        packing = Packing(self._method, self._seq_length, self._field, pad_id)
-        return change_streams(data_bundle, self._field, lambda stream: stream.arranged(packing=packing))
+        field = self._field
+        for known in (recipe_of(dataset).schema[field] for dataset in having(data_bundle, field).values()):
+            if known.packed_length or known.pad is not None:
+                raise UsageError(f"{field!r} is padded or packed already, and packing would keep that padding.")
+        pad_id = choose_pad_id(data_bundle, field, self._pad_token)
 
-    def _unpadded(self, stream: Stream) -> Stream:
-        if stream.arrangement.packing or stream.marks.get(self._field, Marks()).pad is not None:
-            raise UsageError(f"{self._field!r} is padded or packed already, and packing would keep that padding.")
-        return stream
+        def pack(recipe: Recipe) -> Recipe:
+            return recipe.then(Packing(self._method, self._seq_length, field, pad_id, followers_of(recipe, field)))
+
+        return change_recipes(data_bundle, field, pack)

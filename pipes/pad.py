@@ -1,29 +1,30 @@
 """Fills sequences up to a length, or to a multiple."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from databundle.arrays.batch import Batch
-from databundle.arrays.ids import PADDED, Fate, Offsets, Tokens, offsets_of
+from databundle.arrays.ids import PADDED, Offsets, offsets_of
 from databundle.arrays.ragged import Ragged
+from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import InputError, RowError, UsageError
-from databundle.pipes.pipe import Pipe, change_streams
+from databundle.pipes.pipe import Pipe, change_recipes
 from databundle.pipes.sequences import (
     SequenceStage,
+    Target,
     check_positive,
     dtype_with,
-    earlier_truncation,
+    leader_of,
     row_starts,
-    unpadded_marks,
 )
 from databundle.pipes.special_ids import choose_pad_id
-from databundle.recipe.growth import GrowingStage
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import check_choice
+
+_FOLLOWER_BYTES = 16  # A value, and its index on the way.
 
 
 class Pad(Pipe):
@@ -54,51 +55,52 @@ class Pad(Pipe):
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
         field = self._field
+        pad_id = cache(lambda: choose_pad_id(data_bundle, field, self._token))
 
-        @cache
-        def stage(length: int | None) -> _Fill:
-            pad_id = choose_pad_id(data_bundle, field, self._token)
-            arguments = {"length": length, "multiple_of": self._multiple, "side": self._side, "pad_token": pad_id}
-            return _Fill(field, self._num_proc, **arguments)
-
-        def pad(stream: Stream) -> Stream:
-            marks, length = unpadded_marks(stream, field, "Pad"), self._length
+        def pad(recipe: Recipe) -> Recipe:
+            if (leader := leader_of(recipe, field)) and leader.pad is not None:
+                return recipe
+            target, length = Target.of(recipe, field, "Pad"), self._length
             if length is None and self._multiple is None:
-                if (truncation := earlier_truncation(stream, field)) is None:
+                if target.field.limit is None:
                     raise UsageError("Pad needs a length, a multiple_of, or a Truncate before it.")
-                length = truncation["max_length"]
-            fill = stage(length)
-            return stream.then(fill, {field: replace(marks, pad=fill.arguments["pad_token"], pad_side=self._side)})
+                length = target.field.limit.max_length
+            target = target.promising(pad=pad_id(), pad_side=self._side)
+            return recipe.then(_Fill(target, self._num_proc, length, self._multiple))
 
-        return change_streams(data_bundle, field, pad)
+        return change_recipes(data_bundle, field, pad)
 
     def __repr__(self) -> str:
         return f"Pad(multiple_of={self._multiple})" if self._multiple else f"Pad({self._length or ''})"
 
 
-class _Fill(SequenceStage, GrowingStage):
+class _Fill(SequenceStage):
     pipe = "Pad"
 
+    def __init__(self, target: Target, num_proc: int | None, length: int | None, multiple: int | None) -> None:
+        side, pad_id = target.field.pad_side, target.field.pad
+        super().__init__(target, num_proc, length=length, multiple_of=multiple, side=side, pad_token=pad_id)
+        self.new_id = pad_id or 0
+
     def added_bytes(self, batch: Batch) -> Offsets:
-        try:
-            tokens = Tokens.read(batch, self.field_name)
-        except RowError:  # The stage itself says so.
-            return np.zeros(len(batch), np.int64)
+        tokens = Tokens.read(batch, self.target.name)
+        width = tokens.ids.itemsize + _FOLLOWER_BYTES * len(self.target.followers)
         missing = np.maximum(self._missing(np.diff(tokens.offsets)), 0)
-        return np.diff(offsets_of(missing * tokens.ids.itemsize).take(row_starts(tokens)))
+        return np.diff(offsets_of(missing * width).take(row_starts(tokens)))
 
     def _missing(self, lengths: Offsets) -> Offsets:
         length = self.arguments["length"]
         return np.asarray(-lengths % self.arguments["multiple_of"] if length is None else length - lengths)
 
-    def rewrite(self, sequences: Ragged, tokens: Tokens) -> tuple[Ragged, Mapping[str, int]]:
-        length, pad_id, lengths = self.arguments["length"], self.arguments["pad_token"], sequences.lengths
-        missing = self._missing(lengths)
+    def rewrite(self, sequences: Ragged, tokens: Tokens, new_id: int) -> Ragged:
+        missing = self._missing(lengths := sequences.lengths)
         for long in np.flatnonzero(missing < 0)[:1]:
-            problem = f"A sequence of {lengths[long]:,} tokens cannot be padded to {length:,}."
+            problem = f"A sequence of {lengths[long]:,} tokens cannot be padded to {self.arguments['length']:,}."
             remedy = "Cut it first with --max-length (Truncate), or pad to a greater length."
             raise RowError(tokens.row_at(sequences.offsets[long]), InputError(f"{problem} {remedy}"))
-        padding = Ragged.repeated(pad_id, missing, dtype_with(sequences, pad_id))
-        parts = (sequences, padding) if self.arguments["side"] == "right" else (padding, sequences)
-        written = np.diff(padding.offsets[row_starts(tokens)])[tokens.fates == Fate.WRITE]
-        return Ragged.joined(*parts), {PADDED: written.sum()}
+        padding = Ragged.repeated(new_id, missing, dtype_with(sequences, new_id))
+        return Ragged.joined(*((sequences, padding) if self.arguments["side"] == "right" else (padding, sequences)))
+
+    def counted(self, before: Tokens, after: Tokens) -> tuple[Tokens, Mapping[str, int]]:
+        added = np.diff(after.row_offsets) - np.diff(before.row_offsets)
+        return after, {PADDED: int(added[before.fates == Fate.WRITE].sum())}

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from databundle.base.errors import UsageError
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe, recipe_of, set_recipe
+from databundle.recipe.scans import scanned
+from databundle.recipe.steps import Scan, Step
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import set_stream, stream_of
+from databundle.tables.dataset import DataSet
 from databundle.tables.refusals import check_type
 
 _WRAP = 'Wrap a lone dataset: DataBundle(datasets={"train": dataset}).'
@@ -35,13 +37,13 @@ class _Chain(Pipe):
     def process(self, data_bundle: DataBundle) -> DataBundle:
         check_type(data_bundle, DataBundle, _WRAP)
         datasets, vocabs = dict(data_bundle.datasets), dict(data_bundle.vocabs)
-        streams = [(dataset, stream_of(dataset)) for dataset in datasets.values()]
+        recipes = [(dataset, recipe_of(dataset)) for dataset in datasets.values()]
         try:
             return self._second.process(self._first.process(data_bundle))
         except BaseException:
             # A notebook user mends the recipe and runs the cell again, so no half of it may stay applied.
-            for dataset, stream in streams:
-                set_stream(dataset, stream)
+            for dataset, recipe in recipes:
+                set_recipe(dataset, recipe)
             data_bundle.datasets.clear()
             data_bundle.datasets.update(datasets)
             data_bundle.vocabs.clear()
@@ -52,16 +54,34 @@ class _Chain(Pipe):
         return f"{self._first!r} | {self._second!r}"
 
 
-def change_streams(bundle: DataBundle, field: str | None, change: Callable[[Stream], Stream]) -> DataBundle:
-    """Change every split that has the field (with None, every split), or on failure none of them."""
+def having(bundle: DataBundle, field: str | None) -> dict[str, DataSet]:
+    """The splits that have a field, or with None all of them. A dataset with several names comes under its first."""
     check_type(bundle, DataBundle, _WRAP)
-    datasets = {id(dataset): dataset for dataset in bundle.datasets.values()}.values()
-    fields = [(dataset, stream_of(dataset).fields()) for dataset in datasets]
-    chosen = [dataset for dataset, names in fields if field is None or field in names]
+    names: dict[DataSet, str] = {}
+    for name, dataset in bundle.datasets.items():
+        names.setdefault(dataset, name)
     if field is not None:
-        require_field(field, sorted({name for _, names in fields for name in names}))
-    for dataset, stream in [(dataset, change(stream_of(dataset))) for dataset in chosen]:
-        set_stream(dataset, stream)
+        require_field(field, sorted({each for dataset in names for each in recipe_of(dataset).schema}))
+    return {name: dataset for dataset, name in names.items() if field is None or field in dataset}
+
+
+def change_recipes(bundle: DataBundle, field: str | None, change: Callable[[Recipe], Recipe]) -> DataBundle:
+    """Change every split that has the field (with None, every split), or on failure none of them."""
+    for dataset, recipe in [(dataset, change(recipe_of(dataset))) for dataset in having(bundle, field).values()]:
+        set_recipe(dataset, recipe)
+    return bundle
+
+
+def add_step(bundle: DataBundle, field: str | None, step: Step) -> DataBundle:
+    return change_recipes(bundle, field, lambda recipe: recipe.then(step))
+
+
+def scan_splits(bundle: DataBundle, field: str, scan: Scan) -> DataBundle:
+    """Add one Scan over all the splits that have the field. It meets the rows of the held-out splits first."""
+    splits = having(bundle, field)
+    datasets = [splits[name] for name in sorted(splits, key=lambda name: "train" in name)]
+    for dataset, recipe in zip(datasets, scanned(scan, list(map(recipe_of, datasets))), strict=True):
+        set_recipe(dataset, recipe)
     return bundle
 
 

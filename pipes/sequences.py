@@ -1,47 +1,112 @@
-"""What AppendEOD, Truncate and Pad share: each rewrites the sequences of one field of ids."""
+"""What AppendEOD, Truncate and Pad share: each rewrites the sequences of one field of ids, and those that follow it."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from databundle.arrays.batch import Batch
-from databundle.arrays.ids import Marks, Tokens
+from databundle.arrays.ids import Offsets
+from databundle.arrays.per_token import extended, runs_parallel, values_beside
 from databundle.arrays.ragged import Ragged
+from databundle.arrays.schema import FOLLOWING, IDS, PER_TOKEN, Field, Parallel, Schema, followers
+from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Stream
+from databundle.recipe import reading
+from databundle.recipe.recipe import Recipe
+from databundle.recipe.steps import Stage
 
-_PIPES = ("Tokenize", "AppendEOD", "Truncate", "Pad", "FixText")
+ADDED = -1  # Among the old positions of the new tokens.
+_ROWS_COMPARED = 64
+
+
+class Target(NamedTuple):
+    """A field of ids that a pipe is pointed at."""
+
+    name: str
+    field: Field
+    followers: dict[str, Parallel]
+
+    @classmethod
+    def of(cls, recipe: Recipe, name: str, pipe: str) -> "Target":
+        field = recipe.schema[name]
+        if field.packed_length or (field.pad is not None and not field.parallel):
+            raise UsageError(f"{name!r} is already padded or packed, which must come last. Put {pipe} before that.")
+        return cls(name, replace(field, kind=IDS, parallel=None, pad=None), followers_of(recipe, name))
+
+    def promising(self, **promises: Any) -> "Target":
+        return self._replace(field=replace(self.field, **promises))
+
+
+def followers_of(recipe: Recipe, ids: str) -> dict[str, Parallel]:
+    """The fields that run parallel to some ids. For those that only have the name for it, the first rows decide."""
+    known = followers(recipe.schema, ids)
+    named = [name for name, field in recipe.schema.items() if name in PER_TOKEN and not field.parallel]
+    named = [name for name in named if recipe.schema[name].kind != IDS and ids not in PER_TOKEN]
+    sample = reading.first_rows(recipe, _ROWS_COMPARED) if named else []
+    for name in named if sample else ():
+        if all(name in batch and ids in batch and runs_parallel(batch, name, ids) for batch in sample):
+            known[name] = Parallel(ids, name, PER_TOKEN[name])
+    return known
+
+
+def leader_of(recipe: Recipe, name: str) -> Field | None:
+    """The ids that a field has followed so far, and so had the same done to it."""
+    field = recipe.schema[name]
+    return recipe.schema[field.parallel.ids] if field.parallel and field.kind == FOLLOWING else None
 
 
 class SequenceStage(Stage):
     pipe: str
+    new_id = 0  # The id that it adds.
 
-    def __init__(self, field_name: str, num_proc: int | None, **arguments: Any) -> None:
-        self.field_name = field_name
-        self.writes = (field_name,)
+    def __init__(self, target: Target, num_proc: int | None, **arguments: Any) -> None:
+        self.target = target
+        self.writes = (target.name, *target.followers)
         self.num_proc = num_proc
-        self.arguments = {**arguments, "field_name": field_name}
+        self.arguments = {**arguments, "field_name": target.name}
 
     @abstractmethod
-    def rewrite(self, sequences: Ragged, tokens: Tokens) -> tuple[Ragged, Mapping[str, int]]:
-        """The new sequences, and what to count."""
+    def rewrite(self, sequences: Ragged, tokens: Tokens, new_id: int) -> Ragged:
+        """The new sequences. It must not look at the ids, as it is also given their positions."""
+
+    def counted(self, before: Tokens, after: Tokens) -> tuple[Tokens, Mapping[str, int]]:
+        return after, {}
+
+    def added_values(self, parallel: Parallel, values: pa.Array, tokens: Tokens) -> tuple[list[Any], Offsets | int]:
+        """New values for a follower, and for each added token an index into its values with these after them."""
+        return [parallel.fill], len(values)
 
     def __call__(self, batch: Batch) -> Batch:
-        tokens = Tokens.read(batch, self.field_name)
-        sequences, counts = self.rewrite(Ragged(tokens.ids, tokens.offsets), tokens)
+        name, before = self.target.name, Tokens.read(batch, self.target.name)
+        sequences = self.rewrite(Ragged(before.ids, before.offsets), before, self.new_id)
+        after, counts = self.counted(before, replace(before, ids=sequences.values, offsets=sequences.offsets))
         for what, amount in counts.items():
-            batch = batch.counted(what, amount, self.field_name)
-        return replace(tokens, ids=sequences.values, offsets=sequences.offsets).store(batch, self.field_name)
+            batch = batch.counted(what, amount, name)
+        if self.target.followers:
+            positions = self.rewrite(Ragged(np.arange(len(before.ids)), before.offsets), before, ADDED).values
+            for follower, parallel in self.target.followers.items():
+                values, indexes = values_beside(batch, follower, name, before), positions.copy()
+                more, indexes[positions == ADDED] = self.added_values(parallel, values, before)
+                batch = after.store(batch, follower, extended(values, more).take(indexes))
+        return after.store(batch, name)
+
+    def schema_after(self, schema: Schema) -> Schema:
+        ids, changed = self.target.field, {self.target.name: self.target.field}
+        for name, parallel in self.target.followers.items():
+            shape = {"eod_appended": ids.eod_appended, "limit": ids.limit, "pad_side": ids.pad_side}
+            pad = None if ids.pad is None else parallel.fill
+            changed[name] = replace(schema[name], kind=FOLLOWING, parallel=parallel, eod=None, pad=pad, **shape)  # type: ignore[arg-type]
+        return {**schema, **changed}
 
     def describe(self) -> Mapping[str, Any]:
         return {"pipe": self.pipe, "arguments": self.arguments}
 
 
-def row_starts(tokens: Tokens) -> Any:
+def row_starts(tokens: Tokens) -> Offsets:
     """Each row's first sequence, and then the number of sequences."""
     return np.arange(len(tokens.offsets)) if tokens.documents is None else tokens.documents
 
@@ -50,24 +115,6 @@ def dtype_with(sequences: Ragged, token_id: int) -> np.dtype[Any]:
     """The type of the ids, widened if a new id does not fit it."""
     dtype = sequences.values.dtype
     return dtype if token_id <= np.iinfo(dtype).max else np.dtype(np.int64)
-
-
-def unpadded_marks(stream: Stream, field_name: str, pipe: str) -> Marks:
-    marks = stream.marks.get(field_name, Marks())
-    if marks.pad is not None or stream.arrangement.packing:
-        raise UsageError(f"{field_name!r} is already padded or packed, which must come last. Put {pipe} before that.")
-    return marks
-
-
-def earlier_truncation(stream: Stream, field_name: str) -> Mapping[str, Any] | None:
-    """The arguments of the last Truncate on a field, unless something may have rewritten the field since."""
-    for step in reversed(stream.history()):
-        arguments = step.get("arguments", {})
-        if step["pipe"] not in _PIPES or arguments.get("new_field_name") == field_name:
-            break
-        if step["pipe"] == "Truncate" and arguments["field_name"] == field_name:
-            return dict(arguments)
-    return None
 
 
 def check_positive(name: str, value: Any) -> int:

@@ -1,9 +1,8 @@
 """Have the writer cut its output into several pairs."""
 
-from dataclasses import replace
-
 from databundle.base.quantities import parse_count
-from databundle.pipes.pipe import Pipe, change_streams
+from databundle.pipes.pipe import Pipe, add_step
+from databundle.recipe.moves import Sharding
 from databundle.tables.bundle import DataBundle
 
 
@@ -14,8 +13,4 @@ class Shard(Pipe):
         self._size = parse_count(size, "--shard-size")
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        return change_streams(
-            data_bundle,
-            None,
-            lambda stream: replace(stream, arrangement=replace(stream.arrangement, shard_size=self._size)),
-        )
+        return add_step(data_bundle, None, Sharding(self._size))

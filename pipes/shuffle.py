@@ -1,6 +1,7 @@
 """Shuffle documents across the whole corpus."""
 
-from databundle.pipes.pipe import Pipe, change_streams
+from databundle.pipes.pipe import Pipe, add_step
+from databundle.recipe.moves import Shuffling
 from databundle.tables.bundle import DataBundle
 
 
@@ -11,4 +12,4 @@ class Shuffle(Pipe):
         self._seed = seed
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        return change_streams(data_bundle, None, lambda stream: stream.arranged(shuffle_seed=self._seed))
+        return add_step(data_bundle, None, Shuffling(self._seed))

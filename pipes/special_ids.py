@@ -2,8 +2,8 @@
 
 from databundle.base.errors import UsageError
 from databundle.base.terminal import log
+from databundle.recipe.recipe import recipe_of
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import stream_of
 from databundle.tokenizers import TokenVocabulary
 from databundle.tokenizers.loading import id_of
 from databundle.vocab.vocabulary import Vocabulary
@@ -29,8 +29,8 @@ def choose_eod_id(bundle: DataBundle, field_name: str, eod_token: str | int | No
 def choose_pad_id(bundle: DataBundle, field_name: str, pad_token: str | int | None) -> int:
     """The given token, else the configured one, else <|padding|>, else the EOD with a warning."""
     vocab = bundle.vocabs.get(field_name)
-    marks = [stream_of(dataset).marks.get(field_name) for dataset in bundle.datasets.values()]
-    ends = [mark.eod for mark in marks if mark and mark.eod is not None]
+    known = [recipe_of(dataset).schema.get(field_name) for dataset in bundle.datasets.values()]
+    ends = [field.eod for field in known if field and field.eod is not None]
     if isinstance(vocab, TokenVocabulary) and vocab.eod_id is not None:
         ends.append(vocab.eod_id)
     if pad_token is not None:

@@ -10,18 +10,20 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from databundle.arrays.batch import Batch
+from databundle.arrays.batch import SIDE, Batch
 from databundle.arrays.cells import to_cells
-from databundle.arrays.ids import Tokens, is_list
+from databundle.arrays.ids import is_list
 from databundle.arrays.ragged import Ragged, texts_of
+from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
-from databundle.layout.arrangement import SIDE
 from databundle.pipes.pipe import Pipe, require_field
-from databundle.recipe.stage import Stage
+from databundle.recipe.moves import Side
+from databundle.recipe.recipe import recipe_of
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import derived, stream_of
+from databundle.tables.dataset import derived
 
-_NAMES = ("train", "valid", "test")
+SPLIT_NAMES = ("train", "valid", "test")
 
 
 class Split(Pipe):
@@ -45,18 +47,18 @@ class Split(Pipe):
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
         stage, loaded = self._stage, list(data_bundle.datasets)
-        sides = {name: side for side, name in enumerate(_NAMES[: len(stage.shares)]) if stage.shares[side]}
+        sides = {name: side for side, name in enumerate(SPLIT_NAMES[: len(stage.shares)]) if stage.shares[side]}
         taken = {"valid" if name in ("dev", "validation") else name for name in loaded} - {"train"}
         if "train" not in loaded or taken & set(sides):
             raise UsageError(
                 f"--split divides train into {list(sides)}, but the input has the splits {loaded}. "
                 "Drop --split to keep them, or give a share of 0 to those that exist."
             )
-        stream = stream_of(whole := data_bundle.datasets["train"])
-        require_field(stage.field, stream.fields())
-        stream = (stream.settled() if stream.arrangement.moves_rows else stream).then(stage)
+        recipe = recipe_of(whole := data_bundle.datasets["train"])
+        require_field(stage.field, recipe.fields())
+        recipe, split = recipe.then(stage), object()
         for name, side in sides.items():
-            data_bundle.datasets[name] = derived(whole, stream.arranged(side=side))
+            data_bundle.datasets[name] = derived(whole, recipe.then(Side(side, tuple(sides.values()), split)))
         return data_bundle
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.schema import SENTENCES, Field, Schema
 from databundle.base.errors import InputError, RowError, UsageError, require
-from databundle.pipes.pipe import Pipe, change_streams
-from databundle.recipe.stage import Stage
+from databundle.pipes.pipe import Pipe, add_step
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 
 # The names of NLTK's punkt models, which Megatron-LM's --lang takes.
@@ -49,7 +50,7 @@ class SplitSentences(Pipe):
         self._stage = _SplitStage(code, keep_whitespace, field_name, new_field_name, num_proc)
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        return change_streams(data_bundle, self._stage.field_name, lambda stream: stream.then(self._stage))
+        return add_step(data_bundle, self._stage.field_name, self._stage)
 
     def __repr__(self) -> str:
         return f"SplitSentences({self._stage.language!r})"
@@ -65,7 +66,10 @@ class _SplitStage(Stage):
     holds_gil = True
 
     def __post_init__(self) -> None:
-        self.writes = (self.new_field_name or self.field_name,)
+        self.reads, self.writes = (self.field_name,), (self.new_field_name or self.field_name,)
+
+    def schema_after(self, schema: Schema) -> Schema:
+        return {**super().schema_after(schema), self.writes[0]: Field(SENTENCES)}
 
     def __call__(self, batch: Batch) -> Batch:
         documents: list[list[str] | None] = []

@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch
-from databundle.arrays.ids import Fate, Marks, Offsets, Tokens, offsets_of
+from databundle.arrays.ids import Offsets, offsets_of
 from databundle.arrays.ragged import Ragged, texts_of
+from databundle.arrays.schema import IDS, SENTENCES, Field, Schema
+from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import RowError, UsageError
-from databundle.pipes.pipe import Pipe, change_streams
-from databundle.recipe.stage import Stage
+from databundle.pipes.pipe import Pipe, add_step
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 from databundle.tokenizers.tokenizer import ENGINES, SPECIAL_STRINGS, check_choice
@@ -55,15 +57,16 @@ class Tokenize(Pipe):
             if bos is None:
                 raise UsageError(f"The tokenizer {tokenizer.name} has no BOS token. Leave out --add-bos.")
             head = head if bos in head else (bos, *head)
-        marks = Marks(field_name, head, tail, eod=tokenizer.eod_id if tail[-1:] == (tokenizer.eod_id,) else None)
+        eod = tokenizer.eod_id if tail[-1:] == (tokenizer.eod_id,) else None
+        made = Field(IDS, field_name, field_name, vocabulary=tokenizer.fingerprint, head=head, tail=tail, eod=eod)
         options = _Options(
             field_name, new_field_name, engine, add_bos, special_tokens, special_strings, empty_documents, join_with
         )
-        self._stage = _Encode(tokenizer, options, marks, num_proc)
+        self._stage = _Encode(tokenizer, options, made, num_proc)
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
         stage, (ids_field,) = self._stage, self._stage.writes
-        change_streams(data_bundle, stage.marks.key, lambda stream: stream.then(stage, {ids_field: stage.marks}))
+        add_step(data_bundle, stage.options.field_name, stage)
         data_bundle.vocabs[ids_field] = TokenVocabulary(self.tokenizer)
         return data_bundle
 
@@ -84,12 +87,16 @@ class _Options:
 
 
 class _Encode(Stage):
-    def __init__(self, tokenizer: Tokenizer, options: _Options, marks: Marks, num_proc: int | None) -> None:
+    def __init__(self, tokenizer: Tokenizer, options: _Options, made: Field, num_proc: int | None) -> None:
         self.tokenizer = tokenizer
         self.options = options
-        self.marks = marks
+        self.made = made
         self.num_proc = num_proc
-        self.writes = (options.new_field_name,)
+        self.reads, self.writes = (options.field_name,), (options.new_field_name,)
+
+    def schema_after(self, schema: Schema) -> Schema:
+        made = replace(self.made, of_sentences=schema[self.options.field_name].kind == SENTENCES)
+        return {**super().schema_after(schema), self.options.new_field_name: made}
 
     def __call__(self, batch: Batch) -> Batch:
         options = self.options
@@ -102,7 +109,7 @@ class _Encode(Stage):
         sequences = Ragged(encoded.ids, encoded.offsets)
         text_bytes = np.diff(Ragged.of_arrow(texts).offsets[rows])
         # For the two scripts, the template's ids make a sequence of an empty text.
-        filled = options.empty_documents != "drop" and bool(self.marks.head or self.marks.tail)
+        filled = options.empty_documents != "drop" and bool(self.made.head or self.made.tail)
         kept = np.flatnonzero((sequences.lengths > 0) | filled)
         kept_rows = np.searchsorted(kept, rows)
         no_tokens = Fate.DROP if options.empty_documents == "drop" else Fate.HOLLOW
@@ -114,7 +121,7 @@ class _Encode(Stage):
         if documents is not None:
             batch = batch.counted("empty sequences left out", len(sequences) - len(kept), *self.writes)
             sequences, documents = Ragged(sequences.values, offsets_of(sequences.lengths[kept])), kept_rows
-        sequences = sequences.surrounded(self.marks.head, self.marks.tail)
+        sequences = sequences.surrounded(self.made.head, self.made.tail)
         for what, amount in encoded.counts.items():
             batch = batch.counted(what, amount, *self.writes)
         return Tokens(sequences.values, sequences.offsets, documents, fates, text_bytes).store(batch, *self.writes)
@@ -133,4 +140,4 @@ class _Encode(Stage):
         return {"pipe": "Tokenize", "arguments": arguments, "fingerprint": tokenizer.fingerprint, **tokenizer.versions}
 
     def plain(self) -> Stage:
-        return _Encode(self.tokenizer, replace(self.options, engine="reference"), self.marks, self.num_proc)
+        return _Encode(self.tokenizer, replace(self.options, engine="reference"), self.made, self.num_proc)

@@ -1,16 +1,18 @@
 """Cuts sequences to a length."""
 
 from collections.abc import Mapping
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 
-from databundle.arrays.ids import TRUNCATED, Marks, Tokens
+from databundle.arrays.ids import TRUNCATED
 from databundle.arrays.ragged import Ragged
+from databundle.arrays.schema import Limit
+from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
-from databundle.pipes.pipe import Pipe, change_streams
-from databundle.pipes.sequences import SequenceStage, check_positive, row_starts, unpadded_marks
-from databundle.recipe.stream import Stream
+from databundle.pipes.pipe import Pipe, change_recipes
+from databundle.pipes.sequences import SequenceStage, Target, check_positive, leader_of, row_starts
+from databundle.recipe.recipe import Recipe
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import check_choice
 
@@ -25,49 +27,49 @@ class Truncate(Pipe):
         self, max_length: int, keep: str = "head", *, field_name: str = "input_ids", num_proc: int | None = None
     ) -> None:
         check_choice("keep", keep, ("head", "tail", "both"))
-        self._max_length = check_positive("max_length", max_length)
-        self._keep = keep
+        self._limit = Limit(check_positive("max_length", max_length), keep)
         self._field = field_name
         self._num_proc = num_proc
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        @cache
-        def stage(marks: Marks) -> TruncateStage:
-            return TruncateStage(self._field, self._num_proc, marks, self._max_length, self._keep)
+        def truncate(recipe: Recipe) -> Recipe:
+            if (leader := leader_of(recipe, self._field)) and leader.limit == self._limit:
+                return recipe
+            return recipe.then(TruncateStage(Target.of(recipe, self._field, "Truncate"), self._num_proc, self._limit))
 
-        def truncate(stream: Stream) -> Stream:
-            marks = unpadded_marks(stream, self._field, "Truncate")
-            return stream.then(stage(marks), {self._field: marks})
-
-        return change_streams(data_bundle, self._field, truncate)
+        return change_recipes(data_bundle, self._field, truncate)
 
     def __repr__(self) -> str:
-        return f"Truncate({self._max_length}, {self._keep!r})"
+        return f"Truncate({self._limit.max_length}, {self._limit.keep!r})"
 
 
 class TruncateStage(SequenceStage):
     pipe = "Truncate"
 
-    def __init__(self, field_name: str, num_proc: int | None, marks: Marks, max_length: int, keep: str) -> None:
-        super().__init__(field_name, num_proc, max_length=max_length, keep=keep)
-        self._marks = marks
-        if max_length <= (special := len(marks.head) + len(marks.tail) + marks.eod_appended):
+    def __init__(self, target: Target, num_proc: int | None, limit: Limit) -> None:
+        field = target.field
+        super().__init__(target.promising(limit=limit), num_proc, max_length=limit.max_length, keep=limit.keep)
+        if limit.max_length <= (special := len(field.head) + len(field.tail) + field.eod_appended):
             raise UsageError(
-                f"A maximum length of {max_length} leaves no room for text beside {special} special "
+                f"A maximum length of {limit.max_length} leaves no room for text beside {special} special "
                 f"token{'s' * (special > 1)}. Raise --max-length."
             )
 
-    def rewrite(self, sequences: Ragged, tokens: Tokens) -> tuple[Ragged, Mapping[str, int]]:
-        max_length, marks, rows = self.arguments["max_length"], self._marks, row_starts(tokens)
+    def rewrite(self, sequences: Ragged, tokens: Tokens, new_id: int) -> Ragged:
+        max_length, field, rows = self.arguments["max_length"], self.target.field, row_starts(tokens)
         excess = np.maximum(sequences.lengths - max_length, 0)
         if not excess.any():
-            return sequences, {}
-        room = np.full(len(sequences), max_length - len(marks.head) - len(marks.tail))
-        room[rows[1:][np.diff(rows) > 0] - 1] -= marks.eod_appended
+            return sequences
+        room = np.full(len(sequences), max_length - len(field.head) - len(field.tail))
+        room[rows[1:][np.diff(rows) > 0] - 1] -= field.eod_appended
         front = {"head": room, "tail": 0, "both": (room + 1) // 2}[self.arguments["keep"]]
         starts, stops = sequences.offsets[:-1], sequences.offsets[1:]
-        gaps = np.minimum(starts + len(marks.head) + front, stops)
+        gaps = np.minimum(starts + len(field.head) + front, stops)
         kept = sequences.between(np.stack([starts, gaps + excess], 1).ravel(), np.stack([gaps, stops], 1).ravel())
-        cut_rows = np.diff(np.searchsorted(np.flatnonzero(excess), rows))
-        counts = {TRUNCATED: excess.sum(), "documents truncated": np.count_nonzero(cut_rows)}
-        return Ragged(kept.values, kept.offsets[::2].copy()), counts
+        return Ragged(kept.values, kept.offsets[::2].copy())
+
+    def counted(self, before: Tokens, after: Tokens) -> tuple[Tokens, Mapping[str, int]]:
+        cut = np.diff(before.row_offsets) > np.diff(after.row_offsets)
+        earlier = np.zeros(len(cut), bool) if before.truncated is None else before.truncated
+        counts = {TRUNCATED: len(before.ids) - len(after.ids), "documents truncated": int((cut & ~earlier).sum())}
+        return replace(after, truncated=cut | earlier), counts

@@ -58,7 +58,7 @@ def _text_pipes(args: argparse.Namespace, key: str) -> list[Pipe]:
     from databundle.pipes.deal import Deal
     from databundle.pipes.split_sentences import SplitSentences
 
-    pipes: list[Pipe] = [Deal(args.partitions)] if _deals(args) else []
+    pipes: list[Pipe] = [Deal(args.partitions)] if _deals(args) and key == args.json_keys[0] else []
     if args.split_sentences:
         pipes.append(SplitSentences(args.lang or "english", keep_whitespace=bool(args.keep_newlines), field_name=key))
     return pipes

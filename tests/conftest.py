@@ -9,7 +9,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    report_multiple_bugs=False,
+    deadline=None,
+    database=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Tokenize
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 from databundle.scripts.main import tune_process
-from databundle.tables.dataset import stream_of
 
 tune_process()  # As the command does, so that only the writers differ.
 bundle = (Tokenize("20B") | AppendEOD()).process(load(sys.argv[1]))
 with open("out.bin", "wb") as data:
-    for batch in stream_of(bundle["train"]).batches():
+    for batch in reading.batches(recipe_of(bundle["train"])):
         data.write(np.from_dlpack(batch["input_ids"].flatten()).astype("<u2", copy=False))

@@ -9,7 +9,8 @@ from common import read_documents, report
 
 from databundle import DataBundle, DataSet
 from databundle.pipes import FixText
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 way, source = sys.argv[1:]
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -18,7 +19,7 @@ texts = list(read_documents(source))
 if way == "FixText":
     bundle = DataBundle(datasets={"train": DataSet({"text": texts})})
     start = time.perf_counter()
-    batches = list(stream_of(FixText(num_proc=1).process(bundle)["train"]).batches())
+    batches = list(reading.batches(recipe_of(FixText(num_proc=1).process(bundle)["train"])))
     report(time.perf_counter() - start, (text for batch in batches for text in batch["text"].to_pylist()))
 else:
     start = time.perf_counter()

@@ -10,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch, Source
-from databundle.arrays.ids import Fate, Marks, Tokens, offsets_of
+from databundle.arrays.ids import offsets_of
+from databundle.arrays.schema import IDS, Field
+from databundle.arrays.tokens import Fate, Tokens
 from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.settings import partition_bytes
 from databundle.base.storage import FileRecord
 from databundle.formats.megatron_reader import IndexedDataset, check_index
 from databundle.recipe.partition import Chunk, InputFile, Origin, Partition, changed
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe
 from databundle.store.manifest import NO_PROMISES
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
@@ -48,7 +50,7 @@ def load_shards(address: str) -> DataBundle:
         states = {pair.address: _state(pair.address) for pair in pairs}
         partitions = tuple(partition for pair in pairs for partition in _partitions(pair, states[pair.address]))
         origin = Origin(tuple(map(_input_file, pairs)), arguments, check_files=partial(_check_unchanged, states))
-        bundle.datasets[split] = DataSet(Stream(partitions, (FIELD,), origin, marks={FIELD: _marks(pairs[0])}))
+        bundle.datasets[split] = DataSet(Recipe(partitions, {FIELD: _field(pairs[0])}, origin))
     if (vocabulary := run.vocabulary(key)) is not None:
         bundle.set_vocab(vocabulary, FIELD)
     return bundle
@@ -71,13 +73,22 @@ def _check_unchanged(states: dict[str, _State]) -> None:
                 raise changed(redact(file))
 
 
-def _marks(pair: StoredPair) -> Marks:
+def _field(pair: StoredPair) -> Field:
     promises = pair.record["promises"] if pair.record else NO_PROMISES
     if promises["packed_length"]:
-        return Marks(pair.key, pad=promises["pad_id"])
+        return Field(IDS, pair.key, pad=promises["pad_id"])
     head, tail, eod = tuple(promises["head_ids"]), tuple(promises["tail_ids"]), promises["eod_id"]
     appended = eod is not None and tail[-1:] != (eod,)
-    return Marks(pair.key, head, tail, eod, appended, promises["pad_id"], promises["pad_side"] or "right")
+    return Field(
+        IDS,
+        pair.key,
+        head=head,
+        tail=tail,
+        eod=eod,
+        eod_appended=appended,
+        pad=promises["pad_id"],
+        pad_side=promises["pad_side"] or "right",
+    )
 
 
 def _partitions(pair: StoredPair, state: _State) -> Iterator[Partition]:

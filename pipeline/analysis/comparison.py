@@ -17,9 +17,10 @@ from databundle.base.errors import InputError, UsageError
 from databundle.base.quantities import parse_count
 from databundle.base.terminal import log, printable, progress_bar
 from databundle.formats.megatron_index import HEADER
-from databundle.recipe.stream import Stream
+from databundle.recipe import reading
+from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import DataSet, stream_of
+from databundle.tables.dataset import DataSet
 from databundle.tables.refusals import WrongTypeError, no_field
 from databundle.tokenizers import Tokenizer, load_tokenizer
 from databundle.tokenizers.tokenizer import check_choice
@@ -75,11 +76,13 @@ def compare(
     labelled = _labelled_corpora(corpora, field_name)
     chosen, baseline_label = _labelled_tokenizers(tokenizers, baseline)
     rows: list[Row] = []
-    for corpus, streams in labelled.items():
-        sample = None if size is None else draw(streams, field_name, size, seed, num_proc, printable(corpus))
-        streams = [sample.stream()] if sample else streams
-        with progress_bar(sum(stream.stored_bytes for stream in streams), printable(corpus)) as bar:
-            totals, skipped = measure(streams, field_name, [*chosen.values()], special_strings, num_proc, bar)
+    for corpus, recipes in labelled.items():
+        routes = [reading.route_of(recipe, num_proc) for recipe in recipes]
+        passes = [(route.settled() if route.moves else route).as_pass() for route in routes]
+        sample = None if size is None else draw(passes, field_name, size, seed, num_proc, printable(corpus))
+        passes = [sample.as_pass()] if sample else passes
+        with progress_bar(sum(each.stored_bytes for each in passes), printable(corpus)) as bar:
+            totals, skipped = measure(passes, field_name, [*chosen.values()], special_strings, num_proc, bar)
         if skipped := sample.skipped if sample else skipped:
             log.warning("Bad records left out of %s: %s", printable(corpus), f"{skipped:,}")
         if not totals[0]["bytes"]:
@@ -135,27 +138,27 @@ def _shard_bytes(tokenizer: Tokenizer, counts: Counter[str]) -> int:
     return tokens * id_dtype(tokenizer.size).itemsize + HEADER.size + 12 * sequences + 8 * (documents + 1)
 
 
-def _labelled_corpora(corpora: Any, field_name: str) -> dict[str, list[Stream]]:
-    labelled: dict[str, list[Stream]] = {}
+def _labelled_corpora(corpora: Any, field_name: str) -> dict[str, list[Recipe]]:
+    labelled: dict[str, list[Recipe]] = {}
     for label, corpus in corpora.items() if isinstance(corpora, Mapping) else [(None, corpora)]:
         if not isinstance(corpus, DataBundle | DataSet):
             raise WrongTypeError(
                 f"A corpus is a DataBundle or a DataSet, not {type(corpus).__name__}. "
                 "Pass load(path), or a dict from labels to such."
             )
-        streams = list(map(stream_of, corpus.datasets.values() if isinstance(corpus, DataBundle) else [corpus]))
-        name = _name_of(streams) if label is None else str(label)
-        for stream in streams:
-            if (fields := stream.fields()) and field_name not in fields:
+        recipes = list(map(recipe_of, corpus.datasets.values() if isinstance(corpus, DataBundle) else [corpus]))
+        name = _name_of(recipes) if label is None else str(label)
+        for recipe in recipes:
+            if (fields := recipe.fields()) and field_name not in fields:
                 raise no_field(field_name, fields, f"The corpus {name} has no")
-        labelled[name] = [stream.settled() if stream.arrangement.moves_rows else stream for stream in streams]
+        labelled[name] = recipes
     if not labelled:
         raise UsageError("Give at least one corpus.")
     return labelled
 
 
-def _name_of(streams: Sequence[Stream]) -> str:
-    files = {file.name for stream in streams for file in stream.origin.files}
+def _name_of(recipes: Sequence[Recipe]) -> str:
+    files = {file.name for recipe in recipes for file in recipe.origin.files}
     return posixpath.basename(files.pop()) if len(files) == 1 else "corpus"
 
 

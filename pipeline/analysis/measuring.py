@@ -16,9 +16,8 @@ from databundle.arrays.batch import HIDDEN, LINE, Batch
 from databundle.arrays.ids import Offsets, offsets_of
 from databundle.arrays.ragged import Ragged, texts_of
 from databundle.base.errors import RowError
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Stream
-from databundle.tables.table import column_of
+from databundle.recipe.passes import Pass
+from databundle.recipe.steps import Stage
 from databundle.tokenizers import Tokenizer
 
 # Each count grows with the text's size or with the number of documents, which is how a sample is scaled up.
@@ -34,7 +33,7 @@ class Texts(NamedTuple):
 
     @classmethod
     def read(cls, batch: Batch, field: str) -> "Texts":
-        texts, documents = texts_of(column_of(batch, field), field)
+        texts, documents = texts_of(batch.column(field), field)
         return cls(Ragged.of_arrow(texts), np.arange(len(batch) + 1) if documents is None else documents)
 
     def digest(self) -> list[str]:
@@ -91,18 +90,19 @@ class _Measure(Stage):
 
 
 def measure(
-    streams: Iterable[Stream],
+    passes: Iterable[Pass],
     field: str,
     tokenizers: Sequence[Tokenizer],
     special_strings: str,
     workers: int | None,
     progress: Any,
 ) -> tuple[list[Counter[str]], int]:
-    """Each tokenizer's counts, from one pass over the streams, and the number of bad records that were skipped."""
+    """Each tokenizer's counts, from one reading, and the number of bad records that were skipped."""
     totals: dict[str, Counter[str]] = {f"{HIDDEN}{number}": Counter() for number in range(len(tokenizers))}
     skipped = 0
-    for stream in streams:
-        for batch in stream.then(_Measure(field, tokenizers, special_strings)).unarranged(workers, progress):
+    for each in passes:
+        measuring = replace(each, stages=(*each.stages, _Measure(field, tokenizers, special_strings)))
+        for batch in measuring.batches(workers, progress):
             skipped += len(batch.bad)
             for (owner, what), amount in batch.counts.items():
                 if owner in totals:

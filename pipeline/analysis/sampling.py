@@ -15,7 +15,8 @@ from databundle.arrays.batch import LINE, READ, SOURCE, Batch
 from databundle.arrays.ids import offsets_of
 from databundle.base.errors import RowError
 from databundle.base.terminal import progress_bar
-from databundle.recipe.stream import Stream, too_many_errors
+from databundle.recipe.partition import hold
+from databundle.recipe.passes import Pass
 
 # A quarter of the partitions is read, within these bounds, and more if they hold too few documents to choose from.
 _FEWEST_PARTITIONS, _MOST_PARTITIONS = 4, 32
@@ -55,10 +56,10 @@ class Sample:
         for batch, lots in held:
             self._hold(batch, lots)
 
-    def stream(self) -> Stream:
+    def as_pass(self) -> Pass:
         if self._count > self.size:
             self._thin()
-        return Stream.of([batch for batch, _ in self._held])
+        return Pass(hold(batch for batch, _ in self._held))
 
     def scaled(self, counts: Counter[str]) -> Counter[str]:
         """The corpus's counts, from the sample's."""
@@ -67,18 +68,18 @@ class Sample:
         return Counter({what: round(amount * factors[what]) for what, amount in counts.items()})
 
 
-def draw(streams: Sequence[Stream], field_name: str, size: int, seed: int, workers: int | None, label: str) -> Sample:
+def draw(passes: Sequence[Pass], field_name: str, size: int, seed: int, workers: int | None, label: str) -> Sample:
     sizes = np.array(
-        [max(partition.stored_bytes, 0) for stream in streams for partition in stream.partitions], np.int64
+        [max(partition.stored_bytes, 0) for one_pass in passes for partition in one_pass.partitions], np.int64
     )
     picks = min(max(len(sizes) // 4, _FEWEST_PARTITIONS), _MOST_PARTITIONS)
     while True:
         weights = _weights(sizes, picks, seed)
-        sample, edges = Sample(size), offsets_of([len(stream.partitions) for stream in streams])
+        sample, edges = Sample(size), offsets_of([len(one_pass.partitions) for one_pass in passes])
         with progress_bar(int(sizes[weights > 0].sum()), f"sampling {label}") as bar:
-            for number, stream in enumerate(streams):
+            for number, one_pass in enumerate(passes):
                 own = weights[edges[number] : edges[number + 1]]
-                _read(sample, stream, field_name, own, [seed, number], workers, bar)
+                _read(sample, one_pass, field_name, own, [seed, number], workers, bar)
         if picks >= len(sizes) or sample.seen >= _CHOICE * size:
             return sample
         picks *= 4
@@ -98,18 +99,16 @@ def _weights(sizes: npt.NDArray[np.int64], picks: int, seed: int) -> Lots:
 
 
 def _read(
-    sample: Sample, stream: Stream, field_name: str, weights: Lots, seed: list[int], workers: int | None, bar: Any
+    sample: Sample, one_pass: Pass, field_name: str, weights: Lots, seed: list[int], workers: int | None, bar: Any
 ) -> None:
     lots = {number: np.random.default_rng([*seed, number]) for number in np.flatnonzero(weights).tolist()}
-    with contextlib.closing(stream.run(dict.fromkeys(lots, 0), workers)) as results:
+    with contextlib.closing(one_pass.run(dict.fromkeys(lots, 0), workers)) as results:
         for done in results:
             number, batch = done.partition, done.batch
             if batch is None:
                 continue
             bar.update(done.stored_bytes)
-            sample.skipped += len(batch.bad)
-            if batch.bad and sample.skipped > stream.origin.max_errors:
-                raise too_many_errors(stream.origin.max_errors, batch.bad[-1]._replace(line=0))
+            sample.skipped = one_pass.tolerate(done, sample.skipped)
             try:
                 sample.nbytes += weights[number] * len(Texts.read(batch, field_name).texts.values)
             except RowError as failure:
@@ -117,6 +116,6 @@ def _read(
             sample.documents += weights[number] * len(batch)
             rows = batch.rows.select([name for name in (field_name, SOURCE, LINE) if name in batch])
             kept = Batch(rows, Counter({("", READ): len(batch)}))
-            if stream.partitions[number].continues:  # Its true lines are unknown, as what precedes it may be unread.
+            if one_pass.partitions[number].continues:  # Its true lines are unknown, as what precedes it may be unread.
                 kept = kept.with_field(LINE, pa.array(np.zeros(len(batch), np.int64)))
             sample.offer(kept, lots[number].random(len(batch)) / weights[number])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,15 @@ import pyarrow as pa
 HIDDEN = "\x1f"
 SOURCE = HIDDEN + "source"  # A dictionary of Source keys.
 LINE = HIDDEN + "line"  # int64: the line or row, from 1; 0 for a whole file or member.
+SIDE = HIDDEN + "side"  # int8: which of a Split's sides a row belongs to.
+POSITION = HIDDEN + "position"  # int64: the row's number for a Scan. It lasts for one pass.
+DOCUMENTS = HIDDEN + "documents"  # int64: how many source documents end in a packed row.
+
+DOCUMENT_LENGTHS = "document_lengths"  # The field in which packed rows carry their boundaries.
 
 READ = "records read"
 DROPPED = "dropped: "
+EMPTY = DROPPED + "empty document"
 
 # Keyed by (field, what); the field is "" for what concerns whole records.
 Counts = Counter[tuple[str, str]]
@@ -70,6 +77,14 @@ class BadRecord(NamedTuple):
     reason: str  # One of a few fixed phrases, to count by: "bad JSON".
     detail: str  # A sentence on what is wrong here, and the remedy.
 
+    def to_json(self) -> list[Any]:
+        return [[self.source.file, self.source.member, self.source.unit], self.line, self.reason, self.detail]
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> BadRecord:
+        (file, member, unit), line, reason, detail = stored
+        return cls(Source(file, member, unit), line, reason, detail)
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -118,9 +133,36 @@ class Batch:
     def counted(self, what: str, amount: int, field_name: str = "") -> Batch:
         return replace(self, counts=self.counts + Counter({(field_name, what): int(amount)}))
 
+    def records(self, among: npt.NDArray[np.bool_] | None = None) -> int:
+        """How many records of the source the rows stand for, or those where `among` is true."""
+        if DOCUMENTS in self:
+            return int(self[DOCUMENTS].to_numpy().sum(where=True if among is None else among))
+        return len(self) if among is None else int(among.sum())
+
     def dropping(self, mask: npt.NDArray[np.bool_], reason: str) -> Batch:
         """Remove the rows where `mask` is true, and count them."""
-        return replace(self, rows=self.rows.filter(pa.array(~mask))).counted(DROPPED + reason, int(mask.sum()))
+        if not mask.any():
+            return self
+        counted = self.counted(DROPPED + reason, self.records(mask))
+        if DOCUMENTS in self:
+            counted = counted.counted(f"packed rows dropped {reason}", mask.sum())
+        return replace(counted, rows=self.rows.filter(pa.array(~mask)))
+
+    def divided(self, lengths: Sequence[int]) -> list[Batch]:
+        """Consecutive parts. The first answers for all that was counted, but for the rows of the others."""
+        if len(lengths) <= 1:
+            return [self]
+        starts = np.cumsum(lengths).tolist()
+        rest = [Batch(self.rows[start:stop], lines_read=self.lines_read) for start, stop in pairwise(starts)]
+        first = replace(self, rows=self.rows[: starts[0]])
+        if ("", READ) in self.counts:
+            first = first.counted(READ, first.records() - self.records())
+            rest = [part.counted(READ, part.records()) for part in rest]
+        return [first, *rest]
+
+    def column(self, name: str) -> pa.Array:
+        """A field may be absent from some of a dataset's batches."""
+        return self[name] if name in self else pa.nulls(len(self))
 
     def renumbered(self, lines_before: int) -> Batch:
         """Turn lines counted from the start of a partition into lines of the file."""

@@ -125,6 +125,14 @@ def joined(columns: Sequence[pa.Array], shelf: Shelf) -> pa.Array:
     return to_column([cell for column in columns for cell in to_cells(column)], shelf)
 
 
+def evened(column: pa.Array, is_sequence: Callable[[Any], bool]) -> pa.Array:
+    """A column that mixes single sequences with lists of them, or lists with arrays, as one plain Arrow type."""
+    if has_boxes(column.type):
+        with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):  # The caller says why.
+            return pa.array([[cell] if is_sequence(cell) else cell for cell in to_cells(column)])
+    return column
+
+
 def cell_reader(column: pa.Array) -> Callable[[int], Any]:
     """The quickest way to read single cells of a column."""
     if not is_plain(column.type):

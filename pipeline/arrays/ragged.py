@@ -15,7 +15,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from databundle.arrays.ids import Ids, Offsets, evened, is_list, offsets_of, unnest
+from databundle.arrays.cells import evened
+from databundle.arrays.ids import Ids, Offsets, is_list, offsets_of, unnest
 from databundle.base.errors import InputError, RowError
 
 Indexes = npt.NDArray[np.int64]

@@ -1,5 +1,6 @@
 """What the library shows while it works: messages, progress bars, and users' text made harmless."""
 
+import functools
 import logging
 import re
 import sys
@@ -47,11 +48,18 @@ class _LogLines:
         sys.stderr.flush()
 
 
-def progress_bar(total: int | None, description: str, *, unit: str = "B", show: bool = True, initial: int = 0) -> Any:
-    """A tqdm bar on stderr. Outside a terminal or notebook it prints a line twice a minute."""
+@functools.cache
+def _bar_class() -> Any:
     from tqdm import tqdm
 
-    options: dict[str, Any] = {"delay": 0 if unit == "B" else 0.5}
+    return type("Bar", (tqdm,), {"monitor_interval": 0})  # No thread of its own, which a fork would cut short.
+
+
+def progress_bar(total: int | None, description: str, *, unit: str = "B", show: bool = True, initial: int = 0) -> Any:
+    """A tqdm bar on stderr. Outside a terminal or notebook it prints a line twice a minute."""
+    options: dict[str, Any] = {"delay": 0 if unit == "B" else 0.5, "miniters": 1}
     if not sys.stderr.isatty() and "ipykernel" not in sys.modules:
         options = {"file": _LogLines(), "mininterval": _LOG_FILE_INTERVAL, "maxinterval": 3600, "delay": 1, "ncols": 0}
-    return tqdm(total=total, initial=initial, desc=description, unit=unit, unit_scale=True, disable=not show, **options)
+    return _bar_class()(
+        total=total, initial=initial, desc=description, unit=unit, unit_scale=True, disable=not show, **options
+    )

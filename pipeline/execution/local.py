@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from databundle.base.settings import batch_bytes, huge_bytes
-from databundle.execution.processes import ProcessPool, may_have_children
+from databundle.execution.executor import Executor, Result, Task
+from databundle.execution.processes import ProcessPool
 from databundle.execution.seeding import Seeds
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _BATCHES_AHEAD_PER_WORKER = 2
 
@@ -55,56 +55,87 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item], *, holds_g
         yield pending.popleft().result()
 
 
-def ordered_map(
-    function: Callable[[Item], Result],
-    items: Iterable[Item],
-    workers: int,
-    *,
-    weight: Callable[[Item], int] = lambda _: batch_bytes(),
-    holds_gil: bool = False,
-    spreads_python: bool = False,
-    prefers_processes: bool = False,
-    meanwhile: Callable[[], Any] = lambda: None,
-) -> Generator[Result, None, None]:
-    """`map` on `workers` threads, or on processes if the function holds the GIL. One worker runs in the caller.
+class InCaller(Executor):
+    def map(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        *,
+        weight: Callable[[Task], int] | None = None,
+        meanwhile: Callable[[], Any] | None = None,
+    ) -> Generator[Result, None, None]:
+        if meanwhile:
+            meanwhile()
+        yield from (function(task) for task in tasks)  # `map` would take a user's StopIteration for the end.
 
-    With `prefers_processes`, only huge items stay on threads, where `spread` can share them out.
-    A thread of its own draws the items, as far ahead as their weight in bytes allows. The caller runs
-    `meanwhile` while the workers start.
+
+_Run = Callable[[list[Any], int], Any]  # Takes a task out of its box, which a thread pool would keep, and its number.
+
+
+class Threads(Executor):
+    """A thread of its own draws the tasks. With `forks_helpers`, processes stand by for what `spread` gives them."""
+
+    def __init__(self, workers: int, *, forks_helpers: bool = False) -> None:
+        self._workers = workers
+        self._forks_helpers = forks_helpers
+
+    def map(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        *,
+        weight: Callable[[Task], int] | None = None,
+        meanwhile: Callable[[], Any] | None = None,
+    ) -> Generator[Result, None, None]:
+        workers, weight = self._workers, weight or (lambda _: batch_bytes())
+        with contextlib.ExitStack() as stack:
+            # Children are forked before any of our threads start, so that they inherit no held lock.
+            run, children = self._start(function, weight, stack)
+            helpers = _Helpers(workers, ThreadPoolExecutor(workers), children)
+            threads = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_running, "helpers", helpers))
+            stack.callback(threads.shutdown, cancel_futures=True)
+            stack.callback(helpers.threads.shutdown, cancel_futures=True)
+            if children:
+                stack.callback(children.kill)
+            budget, numbers = _BATCHES_AHEAD_PER_WORKER * workers * batch_bytes(), itertools.count()
+            feeder = _Feeder(lambda task: threads.submit(run, [task], next(numbers)), tasks, weight, budget, workers)
+            stack.callback(feeder.stop)
+            if meanwhile:
+                meanwhile()
+            yield from feeder.results()
+
+    def _start(
+        self, function: Callable[[Any], Any], weight: Callable[[Any], int], stack: contextlib.ExitStack
+    ) -> tuple[_Run, ProcessPool | None]:
+        children = ProcessPool(function, self._workers) if self._forks_helpers else None
+        return lambda boxed, _: function(boxed.pop()), children
+
+
+class Processes(Threads):
+    """Each thread hands its tasks to a forked child.
+
+    Unless it `runs_python`, a huge task stays on its thread, where `spread` can share it out.
     """
-    if workers <= 1 or (holds_gil and not may_have_children()):
-        meanwhile()
-        yield from (function(item) for item in items)  # `map` would take a user's StopIteration for the end.
-        return
-    with contextlib.ExitStack() as stack:
-        # Children are forked before any of our threads start, so that they inherit no held lock.
-        forks = (holds_gil or spreads_python or prefers_processes) and may_have_children()
-        seeds = stack.enter_context(contextlib.closing(Seeds())) if holds_gil else None
-        served = (lambda task: seeds.call(function, *task)) if seeds else function
-        children = ProcessPool(served, workers) if forks else None
 
-        def run(boxed: list[Item], number: int) -> Any:
-            """The box lets go of the item, which the executor would keep until the result is there."""
-            if children and seeds:
-                result, used = children.call((boxed.pop(), number))
-                seeds.used.update(used)
-                return result
-            if children and prefers_processes and 0 < weight(*boxed) <= huge_bytes():
-                return children.call(boxed.pop())
-            return function(boxed.pop())
+    def __init__(self, workers: int, *, runs_python: bool) -> None:
+        super().__init__(workers)
+        self._runs_python = runs_python
 
-        helpers = _Helpers(workers, ThreadPoolExecutor(workers), children)
-        threads = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_running, "helpers", helpers))
-        stack.callback(threads.shutdown, cancel_futures=True)
-        stack.callback(helpers.threads.shutdown, cancel_futures=True)
-        if children:
-            stack.callback(children.kill)
-        budget = _BATCHES_AHEAD_PER_WORKER * workers * batch_bytes()
-        numbers = itertools.count()
-        feeder = _Feeder(lambda item: threads.submit(run, [item], next(numbers)), items, weight, budget, workers)
-        stack.callback(feeder.stop)
-        meanwhile()
-        yield from feeder.results()
+    def _start(
+        self, function: Callable[[Any], Any], weight: Callable[[Any], int], stack: contextlib.ExitStack
+    ) -> tuple[_Run, ProcessPool]:
+        if not self._runs_python:
+            children = ProcessPool(function, self._workers)
+            return lambda box, _: (children.call if 0 < weight(*box) <= huge_bytes() else function)(box.pop()), children
+        seeds = stack.enter_context(contextlib.closing(Seeds()))
+        children = ProcessPool(lambda numbered: seeds.call(function, *numbered), self._workers)
+
+        def run(boxed: list[Any], number: int) -> Any:
+            result, used = children.call((boxed.pop(), number))
+            seeds.used.update(used)
+            return result
+
+        return run, children
 
 
 class _Feeder(Generic[Item, Result]):

@@ -9,6 +9,7 @@ import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from databundle.base.background import chores_paused
 from databundle.base.errors import WorkerDiedError
 from databundle.base.memory import release_freed
 from databundle.base.settings import batch_bytes
@@ -48,6 +49,7 @@ class _Channel(NamedTuple):
 class ProcessPool:
     """Use it from several threads: each call borrows one child. They inherit `function`, so it need not pickle."""
 
+    @chores_paused()
     def __init__(self, function: Callable[[Any], Any], size: int) -> None:
         import multiprocess
 

@@ -1,14 +1,15 @@
 """Runs tasks on a Ray cluster, which schedules them and repeats those whose worker or node is lost."""
 
 import contextlib
+import functools
 import logging
 import os
 import site
 import socket
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from databundle.base.errors import UnavailableError, UsageError, WorkerDiedError, require
@@ -16,10 +17,7 @@ from databundle.base.flags import in_command, spelling
 from databundle.base.memory import keep_freed
 from databundle.base.settings import batch_bytes, cache_folder, core_count, unusable_cache
 from databundle.execution import failures
-
-Shared = TypeVar("Shared")
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+from databundle.execution.executor import Executor, Result, Task
 
 _RETRIES = 5
 _TASKS_AHEAD_PER_CORE = 2
@@ -27,7 +25,7 @@ _CONNECT_SECONDS = 5
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
-class Cluster:
+class Cluster(Executor):
     def __init__(self, ray: Any, environment: Mapping[str, str] | None = None) -> None:
         self._ray = ray
         # Checkpoints count batches, so every worker must cut them alike.
@@ -52,21 +50,29 @@ class Cluster:
             )
             for node in nodes
         ]
-        pending = [call.remote(lambda _, item: function(item), self._setting, None, task) for call in calls]
+        pending = [call.remote(function, self._setting, task) for call in calls]
         return [(node["NodeManagerHostname"], self._result(ref)) for node, ref in zip(nodes, pending, strict=True)]
 
-    def run(
-        self, function: Callable[[Shared, Task], Result], shared: Shared, tasks: Iterable[tuple[Task, int]]
-    ) -> Iterator[Result]:
-        """The results in order, of tasks given with the cores that each needs. `shared` is sent once."""
-        ray, remaining, sent = self._ray, iter(tasks), self._ray.put(shared)
+    def map(
+        self,
+        function: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        *,
+        weight: Callable[[Task], int] | None = None,
+        meanwhile: Callable[[], Any] | None = None,
+        cores: Callable[[Task], int] = lambda _: 1,
+    ) -> Generator[Result, None, None]:
+        """The cluster's cores bound how far ahead it draws. `cores` is how many a task needs."""
+        ray, remaining, sent = self._ray, iter(tasks), self._ray.put(function)
+        if meanwhile:
+            meanwhile()
         ordered: list[Any] = []
         running: list[Any] = []
         try:
             while True:
                 room = _TASKS_AHEAD_PER_CORE * int(ray.cluster_resources().get("CPU", 1)) + 1 - len(running)
-                for task, cores in islice(remaining, max(room, 0)):
-                    running.append(self._call.options(num_cpus=cores).remote(function, self._setting, sent, task))
+                for task in islice(remaining, max(room, 0)):
+                    running.append(self._call.options(num_cpus=cores(task)).remote(sent, self._setting, task))
                     ordered.append(running[-1])
                 if not ordered:
                     return
@@ -99,17 +105,20 @@ class Cluster:
         return result
 
 
+_tune_worker = functools.cache(keep_freed)
+
+
 def _call(
-    function: Callable[[Any, Any], Any], setting: tuple[Mapping[str, str], bool], shared: Any, task: Any
+    function: Callable[[Any], Any], setting: tuple[Mapping[str, str], bool], task: Any
 ) -> tuple[Any, bytes | None]:
     from ray.cloudpickle import CloudPickler
 
     environment, for_command = setting
     os.environ.update(environment)
-    keep_freed()
+    _tune_worker()
     with spelling(command=for_command):
         try:
-            return function(shared, task), None
+            return function(task), None
         except Exception as error:  # As a value, it reaches the driver unwrapped, and is not tried again.
             return None, failures.packed(error, CloudPickler)
 

@@ -10,7 +10,6 @@ import numpy.typing as npt
 
 from databundle.arrays.ids import offsets_of
 from databundle.arrays.spill import map_file, scratch_file
-from databundle.layout.arrangement import Arrangement, Packing
 from databundle.layout.packing import best_fitted, concatenated
 from databundle.layout.spans import SPAN, Opens, Spans, opens_sequence, row_starts
 
@@ -19,19 +18,7 @@ WINDOW = 1 << 18
 _SMALL_BLOCK = 1 << 15
 
 
-def arranged(blocks: Iterable[Spans], arrangement: Arrangement) -> Iterator[Spans]:
-    if arrangement.hands is not None:
-        blocks = _dealt(blocks, arrangement.hands)
-    if arrangement.side is not None:
-        blocks = (block[block["side"] == arrangement.side] for block in blocks)
-    if arrangement.shuffle_seed is not None:
-        blocks = _shuffled(blocks, arrangement.shuffle_seed)
-    if arrangement.packing:
-        blocks = _packed(blocks, arrangement.packing)
-    return _gathered(blocks)
-
-
-def _gathered(blocks: Iterable[Spans]) -> Iterator[Spans]:
+def gathered(blocks: Iterable[Spans]) -> Iterator[Spans]:
     """Small blocks joined, as each block costs the same few calls whatever its size."""
     pending: list[Spans] = []
     room = _SMALL_BLOCK
@@ -72,11 +59,11 @@ def _last_at_most(values: npt.NDArray[np.int64], bound: int) -> int:
     return int(np.searchsorted(values, bound, side="right")) - 1
 
 
-def _packed(blocks: Iterable[Spans], packing: Packing) -> Iterator[Spans]:
+def packed(blocks: Iterable[Spans], method: str, seq_length: int) -> Iterator[Spans]:
     windows = _windows(map(_whole_documents, filter(len, blocks)))
-    if packing.method == "concat":
-        return concatenated(windows, packing.seq_length)
-    return (best_fitted(window, packing.seq_length) for window in windows)
+    if method == "concat":
+        return concatenated(windows, seq_length)
+    return (best_fitted(window, seq_length) for window in windows)
 
 
 def _whole_documents(block: Spans) -> Spans:
@@ -102,7 +89,7 @@ def _windows(blocks: Iterable[Spans]) -> Iterator[Spans]:
         yield np.concatenate(pending)
 
 
-def _dealt(blocks: Iterable[Spans], hands: int) -> Iterator[Spans]:
+def dealt(blocks: Iterable[Spans], hands: int) -> Iterator[Spans]:
     """Row `n` goes to hand `n % hands`, as with Megatron-LM's --partitions."""
     stretches, rows_before, written = [], 0, 0
     with scratch_file() as file:
@@ -118,7 +105,7 @@ def _dealt(blocks: Iterable[Spans], hands: int) -> Iterator[Spans]:
     yield from (spans[edges[hand] : edges[hand + 1]] for hand in range(hands) for edges in stretches)
 
 
-def _shuffled(blocks: Iterable[Spans], seed: int) -> Iterator[Spans]:
+def shuffled(blocks: Iterable[Spans], seed: int) -> Iterator[Spans]:
     """Sort the rows by a random key: sorted runs go to a scratch file, and come back one range of keys at a time."""
     sizes, rows_before = [], 0
     with scratch_file() as file:

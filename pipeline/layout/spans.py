@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from databundle.arrays.ids import Fate, Ids, Offsets, Tokens, offsets_of
+from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.settings import batch_bytes
 from databundle.layout.token_file import gather
 
@@ -54,18 +55,13 @@ def opens_sequence(spans: Spans) -> npt.NDArray[np.bool_]:
     return np.asarray((opens == Opens.SEQUENCE) | (opens == Opens.DOCUMENT))
 
 
-def final_fates(tokens: Tokens) -> npt.NDArray[np.int8]:
-    """A row without ids is dropped, whatever its text was."""
-    return np.where((tokens.fates == Fate.WRITE) & (np.diff(tokens.row_offsets) == 0), Fate.DROP, tokens.fates)
-
-
 def spans_of(tokens: Tokens, keep: npt.ArrayLike = False) -> tuple[dict[str, npt.NDArray[Any]], Offsets]:
     """Span columns for a batch, and the row of each span: one for each sequence, or for each row that has none.
 
     The rows where `keep` is true are written even if they are empty.
     """
     row_offsets, keep = tokens.row_offsets, np.broadcast_to(keep, len(tokens.fates))
-    fates = np.where(keep, Fate.WRITE, final_fates(tokens))
+    fates = np.where(keep, Fate.WRITE, tokens.fates)
     written = fates == Fate.WRITE
     rows, starts, lengths = np.arange(len(fates)), row_offsets[:-1], np.diff(row_offsets) * written
     if tokens.documents is not None:

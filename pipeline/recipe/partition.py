@@ -4,11 +4,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from databundle.arrays.batch import SOURCE, Batch, Source
+from databundle.arrays.boxing import Shelf
 from databundle.base.errors import UnsoundWorkError
 from databundle.base.settings import partition_bytes
 
@@ -21,6 +23,7 @@ class Chunk(ABC):
     max_errors: int = sys.maxsize  # With more bad records than this, its batch may be incomplete: the run must fail.
     # Checkpoints count the chunks that end at a border, and lie only there. Borders are the same in every release.
     ends_at_border: bool = True
+    first_row: int | None = None  # Its place in its partition, or in its source, where that is known unread.
 
     @abstractmethod
     def read(self) -> Batch:
@@ -43,17 +46,21 @@ class Partition(ABC):
     def chunks(self) -> Iterator[Chunk]:
         """The same chunks on every call. One thread runs this, so parsing belongs in `Chunk.read`."""
 
-    def chunks_after(self, borders: int) -> Iterator[Chunk]:
-        """The chunks that follow a checkpoint."""
-        chunks = self.chunks()
+    def prepare(self, workers: int | None) -> None:  # noqa: B027
+        """Do any parallel work that must come before the chunks, while the caller has no threads yet."""
+
+    def chunks_after(self, borders: int) -> tuple[Iterator[int], Iterator[Chunk]]:
+        """The chunks that follow a checkpoint, and their numbers."""
+        numbers, chunks = count(), self.chunks()
         while borders:
+            next(numbers)
             if (at_border := next((chunk.ends_at_border for chunk in chunks), None)) is None:
                 raise UnsoundWorkError(
                     "The unfinished work ends at a place in the input that this version cannot find. "
                     "Run the command again with --overwrite to start afresh."
                 )
             borders -= at_border
-        return chunks
+        return numbers, chunks
 
 
 class InputFile(NamedTuple):
@@ -64,13 +71,16 @@ class InputFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """Which input a stream reads, and how: for the manifest, and to tell whether a run can resume."""
+    """Which input a recipe reads, and how: for the manifest, and to tell whether a run can resume."""
 
     files: tuple[InputFile, ...] = ()
     # JSON values, such that `load(**arguments)` reads the same rows again. None for data in memory.
     arguments: Mapping[str, Any] | None = None
     max_errors: int = 0  # How many bad records may be skipped.
-    applied: tuple[Mapping[str, Any], ...] = field(default=())  # The stages that have already run.
+    applied: tuple[Mapping[str, Any], ...] = ()  # The steps that have already run.
+    sides: tuple[tuple[object, int], ...] = ()  # Each split among those steps, and the side that was taken.
+    shard_size: int | None = None
+    shelves: tuple[Shelf, ...] = field(default=(), repr=False)  # Objects must live as long as the cells for them.
     # The loader's check of `files`. It may hold credentials, which their names do not.
     check_files: Callable[[], None] | None = field(default=None, repr=False, compare=False)
 
@@ -90,6 +100,7 @@ class HeldChunk(Chunk):
 
     batch: Batch
     first_row: int = 0
+    ends_at_border: bool = True
 
     def __post_init__(self) -> None:
         size = self.batch.rows.nbytes

@@ -1,6 +1,5 @@
 """Decides whether a run starts afresh, resumes, is refused, or has nothing to do."""
 
-import copy
 import json
 import posixpath
 import re
@@ -10,20 +9,20 @@ from typing import Any
 
 import xxhash
 
-from databundle.arrays.batch import DROPPED
+from databundle.arrays.batch import DROPPED, EMPTY
 from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
 from databundle.base.terminal import log
-from databundle.recipe.rearranged import EMPTY
+from databundle.run.description import comparable, respelled, same_reading
 from databundle.run.job import Job
 from databundle.run.parts import Parts
 from databundle.store.commit import work_folder
-from databundle.store.manifest import Manifest, Places, Run, find_run, name_differences, read_manifest, to_json
-from databundle.tokenizers.loading import canonical_name
+from databundle.store.manifest import Manifest, Places, find_run, name_differences, read_manifest, to_json
 
 VERSION = 1
+_SCAN = "scan"
 
 
 def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | None:
@@ -31,19 +30,16 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     manifest = read_manifest(places)
     if not manifest:
         return None
-    before, now = _respelled(manifest["run"]), job.run
-    if not now["repeatable"]:
-        before, now = _outline(before, now), _outline(now, before)
+    before, now = comparable(manifest, job.run)
     if before != now:
         raise InputError(
             f"{redact(places.prefix)} holds the output of a different run:{name_differences(before, now)}\n"
             "Pass --overwrite to replace it, or choose another --output-prefix."
         )
-    if not now["repeatable"]:
+    if not (job.run["repeatable"] and manifest["run"]["repeatable"]):
         return None
-    if len(now["keys"]) > 1 and any(
-        EMPTY.removeprefix(DROPPED) in each["dropped"] for each in manifest["counts"].values()
-    ):
+    dropped_empty = any(EMPTY.removeprefix(DROPPED) in each["dropped"] for each in manifest["counts"].values())
+    if len(job.run["keys"]) > 1 and dropped_empty and "run_version" not in manifest:
         log.warning("%s lacks the records that are empty in one key, so it is written again.", redact(places.prefix))
         return None
     for address, record in places.files(manifest).items():
@@ -55,31 +51,12 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     return manifest
 
 
-def _respelled(stored: Any) -> Any:
-    """A stored description with each built-in tokenizer under its one name: it may say 20b for 20B."""
-    described = copy.deepcopy(stored)
-    pipes = [pipe.get("arguments", {}) for reading in described["readings"] for pipe in reading["pipes"]]
-    for entry in [*described["keys"].values(), *pipes]:
-        if isinstance(entry.get("tokenizer"), str):
-            entry["tokenizer"] = canonical_name(entry["tokenizer"])
-    return described
-
-
-def _outline(run: Run, other: Run) -> Any:
-    """What must agree for a run that is always written afresh. Its cell may well write its input again too."""
-    readings = [
-        {**reading, "inputs": {name: {"size": file["size"]} for name, file in reading["inputs"].items()}}
-        for reading in run["readings"]
-    ]
-    return {name: value for name, value in run.items() if name in other} | {"readings": readings}
-
-
 def refuse_to_replace_others(places: Places, job: Job) -> None:
     """The names that this run may write must not be its own input, or belong to a run with another prefix."""
     splits = [split for each in job.passes for split in each.splits] if job.names_splits else [None]
     folder = posixpath.dirname(places.prefix)
     inputs = {name for reading in job.run["readings"] for name in reading["inputs"]}
-    sharded = any(stream.arrangement.shard_size for each in job.passes for stream in each.splits.values())
+    sharded = any(recipe.shard_size for each in job.passes for recipe in each.splits.values())
     own = read_manifest(places)
     listed = places.files(own) if own else {}
     keys, extension = job.run["keys"].items(), job.writer.extensions[0]
@@ -108,7 +85,7 @@ class Checkpoints:
             "order of keys": list(job.run["keys"]),
             "checkpoint version": VERSION,
             "DATABUNDLE_BATCH_BYTES": batch_bytes(),
-            "partitions": [len(each.stream.partitions) for each in job.passes],
+            "partitions": [len(each.flattened.partitions) for each in job.passes],
         }
         self._name = xxhash.xxh3_64_hexdigest(json.dumps(self._description, sort_keys=True).encode())
         for name in set(storage.names_in(work_folder(places))) - {self._name}:
@@ -120,7 +97,10 @@ class Checkpoints:
         self.parts = [Parts(f"{self.folder}/{number}", each.is_assembled) for number, each in enumerate(job.passes)]
 
     def exist(self) -> bool:
-        return any(parts.survey()[0] for parts in self.parts)
+        return _has_scanned(self.folder) or any(parts.survey()[0] for parts in self.parts)
+
+    def scan_folder(self, number: int) -> str:
+        return f"{self.folder}/{_SCAN}{number}"
 
     def open(self, *, overwrite: bool, shared: bool) -> None:
         """With `shared`, other members of a job array may be at work here, so this run's own parts always stay."""
@@ -128,7 +108,12 @@ class Checkpoints:
             if name == self._name:
                 continue
             other = f"{work_folder(self._places)}/{name}"
-            if not overwrite and (described := _with_checkpoints(other)) and described["repeatable"]:
+            if (
+                not overwrite
+                and (described := _with_checkpoints(other))
+                and described["repeatable"]
+                and not self._adopt(other, described)
+            ):
                 raise InputError(
                     f"{redact(self._places.meta)} holds the unfinished work of a different run:"
                     f"{name_differences(described, self._description)}\n"
@@ -138,9 +123,29 @@ class Checkpoints:
         if not shared and (overwrite or not self._repeatable):
             storage.remove_folder(self.folder)
         for parts in self.parts if len(self._description["keys"]) > 1 else ():
-            parts.remove(lambda part: any(what == EMPTY for _, what in part.counts))  # Its keys may have shifted.
+            parts.remove(
+                lambda part: any(owner and what == EMPTY for owner, what in part.counts)
+            )  # Its keys may have shifted.
         if not storage.exists(self.marker):
             storage.put(self.marker, to_json(self._description))
+
+    def _adopt(self, folder: str, described: Mapping[str, Any]) -> bool:
+        """Take over another run's work if this run needs all of it, as when only another split's input was mended."""
+        ours, moves = self._description, []
+        if _has_scanned(folder) or any(described.get(n) != ours[n] for n in ours.keys() - {"readings", "partitions"}):
+            return False
+        for number, reading in enumerate(described["readings"]):
+            if Parts(source := f"{folder}/{number}").survey()[0]:
+                same = [
+                    parts for parts, own in zip(self.parts, ours["readings"], strict=True) if same_reading(reading, own)
+                ]
+                if not same:
+                    return False
+                moves.append((source, same[0].folder))
+        for source, target in moves:  # Each checkpoint after the ids that it vouches for, and the first ones last.
+            for name in sorted(storage.names_in(source), key=lambda name: (name.endswith(".tokens"), name))[::-1]:
+                storage.move(f"{source}/{name}", f"{target}/{name}")
+        return True
 
     def discard(self) -> None:
         storage.remove_folder(work_folder(self._places))
@@ -149,6 +154,10 @@ class Checkpoints:
 def _with_checkpoints(folder: str) -> Mapping[str, Any] | None:
     if not storage.exists(f"{folder}/run.json"):
         return None
-    described: dict[str, Any] = _respelled(json.loads(storage.read(f"{folder}/run.json")))
+    described: dict[str, Any] = respelled(json.loads(storage.read(f"{folder}/run.json")))
     begun = any(Parts(f"{folder}/{number}").survey()[0] for number in range(len(described["readings"])))
-    return described if begun else None
+    return described if begun or _has_scanned(folder) else None
+
+
+def _has_scanned(folder: str) -> bool:
+    return any(name.startswith(_SCAN) for name in storage.names_in(folder))

@@ -11,27 +11,29 @@ import numpy as np
 from databundle.arrays.batch import DROPPED, READ, BadRecord, Counts
 from databundle.base.errors import UnsoundWorkError
 from databundle.base.storage import FileRecord
-from databundle.layout.plan import arranged, sharded
+from databundle.layout.plan import sharded
 from databundle.layout.spans import Opens, Spans
-from databundle.recipe.stream import too_many_errors
+from databundle.recipe.passes import too_many_errors
+from databundle.recipe.routes import NOT_WRITTEN
 from databundle.run.assembly import Label, PairPlan
-from databundle.run.job import Job, Pass, promises_of
-from databundle.run.parts import WRITTEN, Names, Part, Parts
+from databundle.run.flattening import WRITTEN
+from databundle.run.job import Job, SharedPass, promises_of
+from databundle.run.parts import Names, Part, Parts
 from databundle.store.manifest import KeyCounts, Places
 
 
-def number_lines(one_pass: Pass, parts: Sequence[Part]) -> list[BadRecord]:
+def number_lines(one_pass: SharedPass, parts: Sequence[Part]) -> list[BadRecord]:
     """Tell each part how many lines of its file precede its partition. Returns the bad records, with true lines."""
     bad: list[BadRecord] = []
     lines_before = 0
     for number, group in groupby(parts, lambda part: part.partition):
-        lines_before *= one_pass.stream.partitions[number].continues
+        lines_before *= one_pass.flattened.partitions[number].continues
         lines_read = 0
         for part in group:
             part.lines_before, lines_read = lines_before, max(lines_read, part.lines_read)
             bad += [record._replace(line=record.line + lines_before) for record in part.bad]
         lines_before += lines_read
-    if len(bad) > (limit := one_pass.stream.origin.max_errors):
+    if len(bad) > (limit := one_pass.flattened.max_errors):
         raise too_many_errors(limit, bad[limit])
     return bad
 
@@ -52,14 +54,14 @@ def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCount
         for part in its_parts:
             total.update(part.counts)
         # Counts of the text field, such as ftfy's, belong to the ids that were made from it.
-        marks = one_pass.stream.marks.get(field)
+        owners = {"", field, *(recipe.schema[field].text for recipe in one_pass.splits.values())}
         for (owner, what), count in total.items():
-            if owner in ("", field, marks and marks.key):
+            if owner in owners:
                 counts[what] += count
-        wanted = {stream.arrangement.side for stream in one_pass.splits.values()}
+        wanted = {route.side and route.side.move.side for route in one_pass.routes.values()}
         for what in [what for what in counts if what.startswith(f"{WRITTEN} ")]:
             side = int(what.removeprefix(WRITTEN))
-            counts[WRITTEN if wanted & {None, side} else DROPPED + "split not written"] += counts.pop(what)
+            counts[WRITTEN if wanted & {None, side} else NOT_WRITTEN] += counts.pop(what)
     read, written = counts.pop(READ, 0), counts.pop(WRITTEN, 0)
     dropped = {what.removeprefix(DROPPED): n for what, n in sorted(counts.items()) if what.startswith(DROPPED)}
     other = {what: n for what, n in sorted(counts.items()) if not what.startswith(DROPPED)}
@@ -67,23 +69,24 @@ def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCount
 
 
 def plan_pairs(
-    job: Job, one_pass: Pass, store: Parts, parts: Sequence[Part], places: Places, staging: str
+    job: Job, one_pass: SharedPass, store: Parts, parts: Sequence[Part], places: Places, staging: str
 ) -> Iterator[PairPlan]:
     """A plan for each pair of a pass. Draw one plan's blocks before asking for the next."""
-    for split, stream in one_pass.splits.items():
-        arrangement = stream.arrangement
+    for split, recipe in one_pass.splits.items():
+        route = one_pass.routes[split]
         for number, (key, described) in enumerate(job.run["keys"].items()):
             dtype, names = np.dtype(described["dtype"]), Names()
-            blocks = arranged(store.spans(parts, number, dtype.itemsize, names), arrangement)
-            blocks = _some_tokens(blocks, split, key, cut_by_hash=arrangement.side is not None)
-            size, writer = arrangement.shard_size, job.writer
+            blocks = store.spans(parts, number, dtype.itemsize, names)
+            blocks = route.plan(route.side.move.plan(blocks) if route.side else blocks)
+            blocks = _some_tokens(blocks, split, key, cut_by_hash=bool(recipe.sides))
+            size, writer = recipe.shard_size, job.writer
             numbered = sharded(blocks, size, writer.max_sequences) if size else ((None, b) for b in blocks)
-            ready = None if size or arrangement.moves_rows else _whole_file(store, parts, number)
+            ready = None if size or route.side or route.moves else _whole_file(store, parts, number)
             for shard, group in groupby(numbered, itemgetter(0)):
                 name = writer.shard_name(
                     places.stem, split if job.names_splits else None, shard, key, described["level"]
                 )
-                label = Label(name, split, key, dtype, promises_of(stream, described["field"]), writer)
+                label = Label(name, split, key, dtype, promises_of(recipe.schema[described["field"]]), writer)
                 yield PairPlan(staging, label, map(itemgetter(1), group), names.files, names.sources, ready)
 
 

@@ -3,48 +3,74 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import xxhash
 
+from databundle.arrays.batch import DOCUMENT_LENGTHS
 from databundle.arrays.cells import has_boxes
 from databundle.arrays.digests import digest
-from databundle.arrays.ids import Marks, is_list
+from databundle.arrays.ids import is_list
+from databundle.arrays.schema import FOLLOWING, Field
 from databundle.base.errors import UsageError
 from databundle.formats.writer import Writer
-from databundle.layout.arrangement import Arrangement
-from databundle.recipe.stream import Stream
-from databundle.run.parts import Flatten
-from databundle.store.manifest import USUAL_FORMAT, Key, Promises, Reading, Run
+from databundle.recipe import reading
+from databundle.recipe.partition import Origin
+from databundle.recipe.passes import Pass
+from databundle.recipe.planner import Planner
+from databundle.recipe.recipe import Recipe, recipe_of
+from databundle.recipe.routes import Route, by_reading, shared_pass
+from databundle.recipe.scans import Decision, Scanning
+from databundle.run.description import describe_reading
+from databundle.run.flattening import Flatten
+from databundle.store.manifest import USUAL_FORMAT, Key, Promises, Run
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import stream_of
 from databundle.tokenizers import TokenVocabulary
 from databundle.vocab.vocabulary import Vocabulary
 
 _USUAL_FIELD = "input_ids"
 _UNFIT_FOR_A_FILE_NAME = re.compile(r"[/\x00-\x1f]|^$")
+_ROWS_FOR_A_TYPE = 1000
 _PADDING_MULTIPLE = 128  # The trainers' default for make_vocab_size_divisible_by.
 
 
 @dataclass(frozen=True)
-class Pass:
-    """Splits that differ only in their arrangement share one pass over their input."""
+class SharedPass:
+    """One pass over some input, for one split or for the sides of a Split."""
 
-    stream: Stream  # Ends in Flatten.
-    splits: dict[str, Stream]
+    flattened: Pass  # It ends in Flatten.
+    routes: dict[str, Route]
+    splits: dict[str, Recipe]
+
+    @classmethod
+    def of(cls, routes: dict[str, Route], recipes: Mapping[str, Recipe], keys: Sequence[Key]) -> "SharedPass":
+        def flattened(name: str, route: Route) -> Route:
+            side = route.side.move.side if route.side else None
+            return route.then(Flatten(keys, recipes[name].schema, side, before_pack=bool(route.packing)))
+
+        name, first = next(iter(routes.items()))
+        alike = all(
+            not route.branch and recipes[other].schema == recipes[name].schema for other, route in routes.items()
+        )
+        if first.side and alike and len(routes) == len(first.side.move.sides):  # The plan alone divides the rows.
+            ends = [flattened(name, replace(first, side=None))]
+        else:
+            ends = [flattened(*named) for named in routes.items()]
+        return cls(shared_pass(ends), routes, {name: recipes[name] for name in routes})
 
     @property
     def is_assembled(self) -> bool:
         """Whether the output holds the ids in another order than they are made in, or in several files."""
-        return any(split.arrangement != Arrangement() for split in self.splits.values())
+        moved = any(route.side or route.moves for route in self.routes.values())
+        return moved or any(recipe.shard_size for recipe in self.splits.values())
 
 
 @dataclass(frozen=True)
 class Job:
     run: Run
-    passes: list[Pass]
+    decisions: list[Decision]  # They come before the passes.
+    passes: list[SharedPass]
     sidecars: dict[str, bytes]
     writer: Writer
 
@@ -56,96 +82,104 @@ class Job:
         run_id: str | None,
         writer: Writer,
     ) -> "Job":
-        streams = {name: stream_of(dataset) for name, dataset in bundle.datasets.items()}
-        if not streams:
+        recipes = {name: recipe_of(dataset) for name, dataset in bundle.datasets.items()}
+        if not recipes:
             raise UsageError("The bundle has no splits, so there is nothing to write.")
         keys: dict[str, Key] = {}
         sidecars: dict[str, bytes] = {}
-        for name, field in _choose_fields(bundle, streams, fields).items():
-            keys[name], stored = _describe_key(field, bundle.vocabs.get(field), next(iter(streams.values())), writer)
+        for name, field in _choose_fields(bundle, recipes, fields).items():
+            keys[name], stored = _describe_key(field, bundle.vocabs.get(field), next(iter(recipes.values())), writer)
             sidecars |= stored
-            if _is_split_into_sentences(next(iter(streams.values())), field):
-                keys[name]["level"] = "sentence"
-        for name in [*streams, *keys]:
+            _check_vocabulary(keys[name], recipes)
+        for name in [*recipes, *keys]:
             if _UNFIT_FOR_A_FILE_NAME.search(name):
                 raise UsageError(f"{name!r} cannot be part of a file name. Rename that split or key.")
-        passes: dict[tuple[int, ...], Pass] = {}
-        for name, stream in streams.items():
-            flatten = Flatten([*keys.values()], [promises_of(stream, key["field"])["eod_id"] for key in keys.values()])
-            flattened = replace(stream, stages=(*stream.stages, flatten), arrangement=Arrangement())
-            # Without a Split, two names for one dataset are two readings, and each has its own counts.
-            shared = (id(stream.partitions), *map(id, stream.stages))
-            identity = (len(passes),) if stream.arrangement.side is None else shared
-            passes.setdefault(identity, Pass(flattened, {})).splits[name] = stream
-        run: Run = {
-            "repeatable": run_id is not None or all(map(_has_fingerprint, streams.values())),
-            "run_id": run_id,
-            "keys": keys,
-            "readings": [_describe_reading(each.splits) for each in passes.values()],
-        }
+        repeatable = run_id is not None or all(recipe.is_repeatable for recipe in recipes.values())
+        # Checkpoints must not depend on what has been looked at, and only unmoved rows still have all their counts.
+        planner = Planner(recipes.values(), lambda recipe: not repeatable and reading.is_unmoved(recipe))
+        groups = by_reading({name: planner.route(recipe) for name, recipe in recipes.items()})
+        passes = [SharedPass.of(routes, recipes, [*keys.values()]) for routes in groups]
+        readings = [describe_reading(each.splits, run_id) for each in passes]
+        run: Run = {"repeatable": repeatable, "run_id": run_id, "keys": keys, "readings": readings}
         if writer.name != USUAL_FORMAT:
             run["format"] = writer.name
-        made_here = [each.stream for each in passes.values() if not each.stream.origin.files]
+        made_here = {id(recipe.partitions): recipe.partitions for recipe in recipes.values() if not recipe.origin.files}
         if made_here and run_id is None:
-            run["contents"] = digest(chunk.read() for s in made_here for p in s.partitions for chunk in p.chunks())
-        return cls(json.loads(json.dumps(run)), list(passes.values()), sidecars, writer)
+            run["contents"] = digest(chunk.read() for each in made_here.values() for p in each for chunk in p.chunks())
+        return cls(json.loads(json.dumps(run)), list(planner.decisions.values()), passes, sidecars, writer)
+
+    @property
+    def origins(self) -> list[Origin]:
+        """Those of the splits, and of any others that a Scan goes over."""
+        recipes = [recipe for each in self.passes for recipe in each.splits.values()]
+        scanned = [other for r in recipes for s in r.steps if isinstance(s, Scanning) for other in s.survey.inputs]
+        return list({id(recipe.origin): recipe.origin for recipe in [*recipes, *scanned]}.values())
 
     def check_inputs(self) -> None:
-        for each in self.passes:
-            each.stream.origin.check_unchanged()
+        for origin in self.origins:
+            origin.check_unchanged()
 
     @property
     def names_splits(self) -> bool:
         return sum(len(each.splits) for each in self.passes) > 1
 
 
-def promises_of(stream: Stream, field: str) -> Promises:
-    marks, packing = stream.marks.get(field, Marks()), stream.arrangement.packing
-    pad_id = packing.pad_id if packing else marks.pad
+def promises_of(field: Field) -> Promises:
     return {
-        "head_ids": list(marks.head),
-        "tail_ids": list(marks.tail),
-        "eod_id": marks.eod,
-        "pad_id": pad_id,
-        "pad_side": None if pad_id is None else marks.pad_side,
-        "packed_length": packing.seq_length if packing else None,
+        "head_ids": list(field.head),
+        "tail_ids": list(field.tail),
+        "eod_id": field.eod,
+        "pad_id": field.pad,
+        "pad_side": None if field.pad is None else field.pad_side,
+        "packed_length": field.packed_length,
     }
 
 
 def _choose_fields(
-    bundle: DataBundle, streams: Mapping[str, Stream], asked: str | Sequence[str] | Mapping[str, str] | None
+    bundle: DataBundle, recipes: Mapping[str, Recipe], asked: str | Sequence[str] | Mapping[str, str] | None
 ) -> dict[str, str]:
     """Each key, which names a pair, and the field that fills it."""
-    first = next(iter(streams.values()))
+    first = next(iter(recipes.values()))
     if isinstance(asked, Mapping):
         chosen = dict(asked)
     else:
         fields = _fields_of_ids(bundle, first) if asked is None else [asked] if isinstance(asked, str) else list(asked)
-        keys = [first.marks.get(name, Marks()).key or ("text" if name == _USUAL_FIELD else name) for name in fields]
+        keys = [first.schema.get(name, Field()).key or ("text" if name == _USUAL_FIELD else name) for name in fields]
         chosen = dict(zip(keys if len(set(keys)) == len(keys) else fields, fields, strict=True))
     if not chosen:
         raise UsageError(f"None of the fields {first.fields()} holds token ids. Apply Tokenize first, or pass fields=.")
-    for split, stream in streams.items():
-        present = stream.fields()
-        if missing := [field for field in chosen.values() if field not in present]:
-            raise UsageError(f"The split {split!r} has no field {missing[0]!r}. Its fields are {present}.")
-        if (packing := stream.arrangement.packing) and set(chosen.values()) != {packing.field}:
-            raise UsageError(f"Of packed rows, only the field {packing.field!r} can be written.")
+    for split, recipe in recipes.items():
+        if missing := [field for field in chosen.values() if field not in recipe.schema]:
+            raise UsageError(f"The split {split!r} has no field {missing[0]!r}. Its fields are {recipe.fields()}.")
+        packed = [name for name, field in recipe.schema.items() if field.packed_length]
+        if DOCUMENT_LENGTHS in chosen.values() and packed:
+            raise UsageError(f"Of packed rows, only the field {' or '.join(map(repr, packed))} can be written.")
     return chosen
 
 
-def _fields_of_ids(bundle: DataBundle, stream: Stream) -> list[str]:
-    names = stream.fields()
-    if tokenized := [name for name in names if isinstance(bundle.vocabs.get(name), TokenVocabulary)]:
+def _fields_of_ids(bundle: DataBundle, recipe: Recipe) -> list[str]:
+    if tokenized := [name for name in recipe.schema if isinstance(bundle.vocabs.get(name), TokenVocabulary)]:
         return tokenized
-    candidates = [name for name in names if name in bundle.vocabs or name in stream.marks or name == _USUAL_FIELD]
-    kinds = {name: _type_of(stream, name) for name in candidates}
+    fields = {name: field for name, field in recipe.schema.items() if field.kind != FOLLOWING}
+    candidates = [
+        name for name, field in fields.items() if name in bundle.vocabs or field.holds_ids or name == _USUAL_FIELD
+    ]
+    kinds = {name: _type_of(recipe, name) for name in candidates}
     return [name for name, kind in kinds.items() if kind is None or is_list(kind) or has_boxes(kind)]
 
 
-def _type_of(stream: Stream, field: str) -> pa.DataType | None:
-    first = replace(stream, arrangement=Arrangement()).peek()
-    return first[field].type if first is not None and field in first else None
+def _type_of(recipe: Recipe, field: str) -> pa.DataType | None:
+    rows = [] if reading.is_slow_to_start(recipe) else reading.first_rows(recipe, _ROWS_FOR_A_TYPE)
+    return next((batch[field].type for batch in rows if field in batch), None)
+
+
+def _check_vocabulary(key: Key, recipes: Mapping[str, Recipe]) -> None:
+    for split, recipe in recipes.items():
+        if key["tokenizer"] and recipe.schema[key["field"]].vocabulary not in (None, key["fingerprint"]):
+            raise UsageError(
+                f"{key['field']!r} in the split {split!r} was not made by {key['tokenizer']}, which is the bundle's "
+                "vocabulary for it. Tokenize all the splits alike."
+            )
 
 
 def undescribed_key(field: str, dtype: str) -> Key:
@@ -163,13 +197,26 @@ def undescribed_key(field: str, dtype: str) -> Key:
 
 
 def _describe_key(
-    field: str, vocabulary: Vocabulary | None, stream: Stream, writer: Writer
+    field: str, vocabulary: Vocabulary | None, recipe: Recipe, writer: Writer
 ) -> tuple[Key, dict[str, bytes]]:
-    if vocabulary is None:
-        kind = _type_of(stream, field)
+    known = recipe.schema[field]
+    sidecars: dict[str, bytes] = {}
+    if known.kind == FOLLOWING and known.parallel:
+        key = undescribed_key(field, "int32")
+        key["follows"] = known.parallel.ids
+    elif vocabulary is None:
+        kind = _type_of(recipe, field)
         while kind is not None and is_list(kind):
             kind = kind.value_type
-        return undescribed_key(field, "uint16" if kind == pa.uint16() else "int32"), {}
+        key = undescribed_key(field, "uint16" if kind == pa.uint16() else "int32")
+    else:
+        key, sidecars = _describe_vocabulary(field, vocabulary, writer)
+    if known.of_sentences:
+        key["level"] = "sentence"
+    return key, sidecars
+
+
+def _describe_vocabulary(field: str, vocabulary: Vocabulary, writer: Writer) -> tuple[Key, dict[str, bytes]]:
     key = undescribed_key(field, writer.dtype(len(vocabulary)).name)
     if isinstance(vocabulary, TokenVocabulary):
         tokenizer = vocabulary.tokenizer
@@ -185,24 +232,3 @@ def _describe_key(
     key["vocab_size"] = len(vocabulary)
     key["padded_vocab_size"] = -(-len(vocabulary) // _PADDING_MULTIPLE) * _PADDING_MULTIPLE
     return key, {name: stored}
-
-
-def _is_split_into_sentences(stream: Stream, field: str) -> bool:
-    steps = [step["arguments"] for step in stream.history() if step["pipe"] == "SplitSentences"]
-    return stream.marks.get(field, Marks()).key in [step["new_field_name"] or step["field_name"] for step in steps]
-
-
-def _has_fingerprint(stream: Stream) -> bool:
-    files_known = stream.origin.arguments is not None and all(file.fingerprint for file in stream.origin.files)
-    return files_known and all(stage.describe() is not None for stage in stream.stages)
-
-
-def _describe_reading(splits: Mapping[str, Stream]) -> Reading:
-    stream = next(iter(splits.values()))
-    arguments: Any = stream.origin.arguments
-    return {
-        "splits": {name: asdict(split.arrangement) for name, split in splits.items()},
-        "inputs": {file.name: {"size": file.size, "fingerprint": file.fingerprint} for file in stream.origin.files},
-        "load": arguments and dict(arguments),
-        "pipes": [dict(pipe) for pipe in stream.history()],
-    }

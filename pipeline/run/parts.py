@@ -19,98 +19,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from databundle.arrays.batch import DROPPED, LINE, SOURCE, BadRecord, Batch, Counts, Source, read_rows
-from databundle.arrays.ids import Fate, Tokens, offsets_of
-from databundle.arrays.ragged import Mask
+from databundle.arrays.batch import BadRecord, Batch, Counts, read_rows
+from databundle.arrays.ids import offsets_of
 from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
-from databundle.base.errors import InputError, RowError
+from databundle.base.errors import InputError
 from databundle.base.settings import partition_bytes
 from databundle.base.storage import FileRecord, Sink
-from databundle.execution.local import ordered_map
-from databundle.layout.arrangement import SIDE
-from databundle.layout.spans import Opens, Spans, final_fates, id_sums, make_spans, spans_of
-from databundle.layout.token_file import gather
-from databundle.recipe.rearranged import EMPTY
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Done, Stream, too_many_errors
-from databundle.store.manifest import Key
-
-WRITTEN = "written"  # Counted for each side of a split, as "written 0".
-# The reason for several keys. A run of several that gives EMPTY dropped records key by key, and has shifted pairs.
-ALL_EMPTY = DROPPED + "empty in every key"
-_KEPT_EMPTY = "empty, but kept for the other keys"
+from databundle.execution.choice import choose
+from databundle.layout.spans import PADDING, Spans, make_spans
+from databundle.recipe.passes import Pass
 
 _REQUESTS_AT_ONCE = 16
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+|end)\.part")
-_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-
-
-class Flatten(Stage):
-    """The last stage: checks the ids, and reduces a batch to one row with each key's ids and spans."""
-
-    def __init__(self, keys: Sequence[Key], eod_ids: Sequence[int | None]) -> None:
-        self._keys = keys
-        self._eod_ids = eod_ids
-
-    def __call__(self, batch: Batch) -> Batch:
-        columns = {}
-        fields = [_tokens_of(batch, key) for key in self._keys]
-        kept = np.any([final_fates(tokens) != Fate.DROP for tokens in fields], axis=0)
-        reason = EMPTY if len(fields) == 1 else ALL_EMPTY
-        for number, (key, tokens) in enumerate(zip(self._keys, fields, strict=True)):
-            if (empty := kept & (final_fates(tokens) == Fate.DROP)).any():
-                tokens = _kept_though_empty(tokens, empty, self._eod_ids[number])
-                batch = batch.counted(_KEPT_EMPTY, empty.sum(), key["field"])
-            spans, owners = spans_of(tokens, empty)
-            starts, ids = spans.pop("start"), tokens.ids
-            if spans["length"].sum() < len(ids):
-                ids = gather(ids, starts, spans["length"])
-            ids = ids.astype(key["dtype"], copy=False)
-            spans["id_sum"] = id_sums(ids, spans["length"])
-            places = {"source": batch[SOURCE], "line": batch[LINE]} | ({"side": batch[SIDE]} if SIDE in batch else {})
-            table = pa.RecordBatch.from_pydict(spans | {name: column.take(owners) for name, column in places.items()})
-            columns[f"ids{number}"] = pa.LargeListArray.from_arrays(offsets_of([len(ids)]), ids)
-            columns[f"spans{number}"] = pa.array([_serialized(table)], pa.large_binary())
-            batch = batch.counted(reason, (spans["opens"] == Opens.DROPPED_DOCUMENT).sum(), key["field"])
-            written = owners[(spans["opens"] == Opens.DOCUMENT) | (spans["opens"] == Opens.HOLLOW_DOCUMENT)]
-            sides = np.bincount(batch[SIDE].to_numpy()[written]) if SIDE in batch else [len(written)]
-            for side, count in enumerate(sides):
-                batch = batch.counted(f"{WRITTEN} {side}", count, key["field"])
-        return replace(batch, rows=pa.RecordBatch.from_pydict(columns))
-
-
-def _tokens_of(batch: Batch, key: Key) -> Tokens:
-    if key["field"] not in batch and len(batch):
-        raise RowError(0, InputError(f"The field {key['field']!r} is missing from here on."))
-    tokens = Tokens.read(batch if len(batch) else batch.with_field(key["field"], pa.nulls(0)), key["field"])
-    _check_range(tokens, key)
-    return tokens
-
-
-def _kept_though_empty(tokens: Tokens, rows: Mask, eod_id: int | None) -> Tokens:
-    """Give each of the rows a sequence, as trainers match the pairs of several keys by position."""
-    if tokens.documents is None:
-        return tokens
-    lacking = rows & (np.diff(tokens.documents) == 0)
-    lengths = np.insert(np.diff(tokens.offsets), tokens.documents[:-1][lacking], eod_id is not None)
-    ids = tokens.ids if eod_id is None else np.insert(tokens.ids, tokens.row_offsets[:-1][lacking], eod_id)
-    return replace(tokens, ids=ids, offsets=offsets_of(lengths), documents=tokens.documents + offsets_of(lacking))
-
-
-def _check_range(tokens: Tokens, key: Key) -> None:
-    ids, limit = tokens.ids, key["vocab_size"] or np.iinfo(key["dtype"]).max + 1
-    if len(ids) and (int(ids.max()) >= limit or (ids.dtype.kind == "i" and ids.min() < 0)):
-        position = int(np.argmax((ids >= limit) | (ids < 0)))
-        problem = f"{key['field']!r} holds the id {ids[position]}, but the vocabulary has ids 0 to {limit - 1}."
-        raise RowError(tokens.row_at(position), InputError(f"{problem} Mend the ids, or use their own vocabulary."))
-
-
-def _serialized(table: pa.RecordBatch) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=_COMPRESSED) as writer:
-        writer.write_batch(table)
-    return bytes(sink.getvalue().to_pybytes())
 
 
 def damaged(address: str) -> InputError:
@@ -144,20 +65,38 @@ class Part:
         return f"{self.partition:08d}-{self.first_chunk:08d}-{self.next_chunk or 'end'}.part"
 
     def header(self) -> bytes:
-        return json.dumps({**vars(self), "counts": [[*key, n] for key, n in self.counts.items()]}).encode() + b"\n"
+        header = {
+            "partition": self.partition,
+            "first_chunk": self.first_chunk,
+            "next_chunk": self.next_chunk,
+            "lines_read": self.lines_read,
+            "stored_bytes": self.stored_bytes,
+            "counts": [[field_name, what, n] for (field_name, what), n in self.counts.items()],
+            "bad": [record.to_json() for record in self.bad],
+            "stretches": [[stretch.file, stretch.start, stretch.so_far] for stretch in self.stretches],
+            "table_sizes": self.table_sizes,
+        }
+        return json.dumps(header).encode() + b"\n"
 
     @classmethod
     def read(cls, address: str) -> Part:
         with storage.reading(address) as file, storage.explained(address, "read"):
             line = file.readline()
         try:
-            part = cls(**(header := json.loads(line)))
-        except ValueError:
+            header = json.loads(line)
+            return cls(
+                partition=header["partition"],
+                first_chunk=header["first_chunk"],
+                next_chunk=header["next_chunk"],
+                lines_read=header["lines_read"],
+                stored_bytes=header["stored_bytes"],
+                counts=Counter({(field_name, what): n for field_name, what, n in header["counts"]}),
+                bad=list(map(BadRecord.from_json, header["bad"])),
+                stretches=[Stretch(file, start, so_far) for file, start, so_far in header["stretches"]],
+                table_sizes=header["table_sizes"],
+            )
+        except (ValueError, KeyError, TypeError):
             raise damaged(address) from None
-        part.counts = Counter({(field_name, what): n for field_name, what, n in header["counts"]})
-        part.bad = [BadRecord(Source(*source), *rest) for source, *rest in header["bad"]]
-        part.stretches = [Stretch(*stretch) for stretch in header["stretches"]]
-        return part
 
 
 @dataclass(frozen=True)
@@ -185,7 +124,7 @@ class Parts:
     def read(self, partitions: Container[int] | None = None) -> list[Part]:
         names = [name for name in self.survey()[0] if partitions is None or int(name.split("-")[0]) in partitions]
         addresses = [f"{self.folder}/{name}" for name in names]
-        return list(ordered_map(Part.read, addresses, self._readers))
+        return list(choose(self._readers).map(Part.read, addresses))
 
     def remove(self, is_unsound: Callable[[Part], bool]) -> None:
         """Remove some parts, with those that follow them in their partition, so that this work is done again."""
@@ -204,7 +143,7 @@ class Parts:
 
     def spans(self, parts: Sequence[Part], key: int, width: int, names: Names) -> Iterator[Spans]:
         """One key's spans, a batch at a time. `names` gains the files and sources that their numbers stand for."""
-        files = ordered_map(storage.read, (f"{self.folder}/{part.name}" for part in parts), self._readers)
+        files = choose(self._readers).map(storage.read, (f"{self.folder}/{part.name}" for part in parts))
         for part, data in zip(parts, files, strict=True):
             tables = pa.py_buffer(data.partition(b"\n")[2])
             stretch = part.stretches[key]
@@ -215,7 +154,8 @@ class Parts:
                 columns = {name: np.asarray(table[name]) for name in table.schema.names if name != "source"}
                 columns["source"] = np.array(sources, np.int32)[table["source"].indices.to_numpy()]
                 starts = start + offsets_of(columns["length"])
-                spans = make_spans(len(table), file=file, start=starts[:-1], **columns)
+                files_of_spans = np.where(columns.pop("padding", False), PADDING, file)
+                spans = make_spans(len(table), file=files_of_spans, start=starts[:-1], **columns)
                 spans["line"] += part.lines_before
                 start = int(starts[-1])
                 yield spans
@@ -238,15 +178,15 @@ class Names:
 
 
 class PartWriter:
-    """Runs partitions of a flattened stream, and seals a part at the end of each and at intervals within one.
+    """Runs partitions of a pass that ends in Flatten, and seals a part at the end of each and at intervals within one.
 
     On a disk, all the parts of one `writer` share a growing token file for each key, which a plain run then only has
     to rename. An object cannot grow, so there each part has its own.
     """
 
-    def __init__(self, parts: Parts, stream: Stream, key_count: int, writer: str | None = None) -> None:
+    def __init__(self, parts: Parts, flattened: Pass, key_count: int, writer: str | None = None) -> None:
         self._parts = parts
-        self._stream = stream
+        self._flattened = flattened
         self._key_count = key_count
         self._writer = None if is_remote(parts.folder) else writer
         # With a growing file a checkpoint is nearly free. Otherwise it is more files, so an ordinary partition has one.
@@ -272,7 +212,9 @@ class PartWriter:
 
         with contextlib.ExitStack() as self._cleanup, ThreadPoolExecutor(1) as self._sealer:
             part, weight = None, 0
-            with contextlib.closing(self._stream.run(starts, workers, may_fork=True, meanwhile=reopen)) as results:
+            with contextlib.closing(
+                self._flattened.run(starts, workers, small_results=True, meanwhile=reopen)
+            ) as results:
                 for done in results:
                     part = part or self._begin(done.partition, starts[done.partition])
                     if done.batch is None:
@@ -282,8 +224,7 @@ class PartWriter:
                     self._add(part, done.batch, done.stored_bytes)
                     part.next_chunk = (part.next_chunk or 0) + done.ends_at_border
                     weight += done.nbytes
-                    skipped += len(done.batch.bad)
-                    self._check_errors(done, skipped)
+                    skipped = self._flattened.tolerate(done, skipped)
                     advance(done.stored_bytes)
                     if weight >= self._interval and done.ends_at_border:
                         self._seal(part)
@@ -317,15 +258,6 @@ class PartWriter:
         part.counts.update(batch.counts)
         part.bad += batch.bad
 
-    def _check_errors(self, done: Done, skipped: int) -> None:
-        limit = self._stream.origin.max_errors
-        if done.batch is not None and done.batch.bad and skipped > limit:
-            partition = self._stream.partitions[done.partition]
-            lines_before = next(partition.chunks()).lines_before() if partition.continues else 0
-            bad = done.batch.bad
-            record = bad[max(limit - skipped, -len(bad))]
-            raise too_many_errors(limit, record._replace(line=record.line + lines_before))
-
     def _seal(self, part: Part) -> None:
         sinks, tables, self._tables = self._sinks, self._tables, []
         part.stretches = [old._replace(so_far=sink.record) for old, sink in zip(part.stretches, sinks, strict=True)]
@@ -333,8 +265,11 @@ class PartWriter:
 
         def seal() -> None:
             for sink in sinks:
-                sink.sync() if self._writer else sink.close()
-                if self._writer and not self._parts.read_again:
+                if not self._writer:
+                    sink.close()
+                    continue
+                sink.sync()
+                if not self._parts.read_again:
                     sink.uncache()
             storage.put(f"{self._parts.folder}/{part.name}", b"".join([part.header(), *tables]))
 

@@ -18,6 +18,7 @@ from databundle.formats.writer import Writer
 from databundle.run.checkpoints import Checkpoints, finished_output, refuse_to_replace_others
 from databundle.run.finished_parts import count_key, list_bad_records, number_lines, plan_pairs
 from databundle.run.job import Job
+from databundle.run.parts import Parts
 from databundle.run.publishing import publish
 from databundle.run.runners import Runner, open_runner
 from databundle.run.summary import BAD_RECORDS, Written
@@ -57,7 +58,7 @@ def write_megatron(
 ) -> Written | None:
     """Write `<prefix>[_<split>][_<shard>]_<key>_document.bin` and `.idx`, and the folder `<prefix>.meta`.
 
-    `fields` defaults to the tokenized ones; a mapping gives the key for each. The same call resumes an interrupted
+    `fields` defaults to the tokenized ones; a mapping goes from keys to fields. The same call resumes an interrupted
     run and leaves finished output alone, while a changed one needs `overwrite`. A bundle with a user's function or
     data in memory is always written afresh over the output of the same input and settings, unless
     `run_id` vouches that it is the same as last time.
@@ -124,7 +125,8 @@ def write_shards(
             refuse_to_replace_others(places, job)
         checkpoints.open(overwrite=overwrite, shared=world_size is not None)
         with _cleaning_up(checkpoints, job, share), open_runner(executor, ray_address, num_proc, share.name) as runner:
-            runner.check_access(checkpoints.marker, (f.name for each in job.passes for f in each.stream.origin.files))
+            runner.check_access(checkpoints.marker, (file.name for origin in job.origins for file in origin.files))
+            _decide(job, checkpoints, runner, show_progress_bar, check_lease)
             _write_parts(job, checkpoints, runner, share, show_progress_bar, check_lease)
             job.check_inputs()
             if rank is not None:
@@ -183,12 +185,19 @@ def _cleaning_up(checkpoints: Checkpoints, job: Job, share: _Share) -> Iterator[
         raise
 
 
+def _decide(job: Job, checkpoints: Checkpoints, runner: Runner, show: bool, check_lease: Callable[[], None]) -> None:
+    """No member of a job array can wait for the others, so each does whatever it finds undone."""
+    for number, decision in enumerate(job.decisions):
+        with progress_bar(decision.stored_bytes, "scanning", show=show) as bar:
+            runner.decide(decision, checkpoints.scan_folder(number), partial(_advance, bar, check_lease))
+
+
 def _write_parts(
     job: Job, checkpoints: Checkpoints, runner: Runner, share: _Share, show: bool, check_lease: Callable[[], None]
 ) -> None:
     turns = count()
     for one_pass, parts in zip(job.passes, checkpoints.parts, strict=True):
-        partitions = one_pass.stream.partitions
+        partitions = one_pass.flattened.partitions
         owners = [next(turns) % (share.world_size or 1) for _ in partitions]
         starts = parts.remaining(len(partitions))
         if share.world_size and share.rank is None and starts:
@@ -206,7 +215,7 @@ def _write_parts(
         if starts:
             with progress_bar(total, "+".join(one_pass.splits), show=show, initial=before) as bar:
                 advance = partial(_advance, bar, check_lease)
-                runner.write_parts(parts, one_pass.stream, len(job.run["keys"]), starts, earlier, advance)
+                runner.write_parts(parts, one_pass.flattened, len(job.run["keys"]), starts, earlier, advance)
 
 
 def _advance(bar: Any, check_lease: Callable[[], None], stored_bytes: int) -> None:
@@ -220,7 +229,8 @@ def _assemble(
     parts = [store.read() for store in checkpoints.parts]
     bad = [record for each, its in zip(job.passes, parts, strict=True) for record in number_lines(each, its)]
     if any(
-        store.remaining(len(each.stream.partitions)) for each, store in zip(job.passes, checkpoints.parts, strict=True)
+        store.remaining(len(each.flattened.partitions))
+        for each, store in zip(job.passes, checkpoints.parts, strict=True)
     ):
         raise UnavailableError(f"Checkpoints have gone from {redact(checkpoints.folder)}. Run the same command again.")
     counts = {key: count_key(job, parts, described["field"]) for key, described in job.run["keys"].items()}
@@ -232,15 +242,28 @@ def _assemble(
     with progress_bar(None, "assembling", unit=" tokens", show=show) as bar:
         for one_pass, store, its_parts in zip(job.passes, checkpoints.parts, parts, strict=True):
             plans = plan_pairs(job, one_pass, store, its_parts, places, checkpoints.staging)
-            sharded = all(stream.arrangement.shard_size for stream in one_pass.splits.values())
-            for each in runner.assemble(plans, sharded=sharded):
-                staged.append(each)
-                bar.update(each.pair["tokens"])
+            sharded = all(recipe.shard_size for recipe in one_pass.splits.values())
+            with _sparing_other_passes(job, store):
+                for each in runner.assemble(plans, sharded=sharded):
+                    staged.append(each)
+                    bar.update(each.pair["tokens"])
     pairs = [each.pair for each in staged]
     if len({pair["name"] for pair in pairs}) < len(pairs):
         raise UsageError("Two splits and keys give the same file name. Rename one of them.")
     sidecars = job.sidecars | ({BAD_RECORDS: list_bad_records(bad)} if bad else {})
     return new_manifest(job.run, counts, pairs, command), staged, sidecars
+
+
+@contextlib.contextmanager
+def _sparing_other_passes(job: Job, parts: Parts) -> Iterator[None]:
+    """A split that turns out empty costs only its own checkpoints."""
+    try:
+        yield
+    except UnsoundWorkError as error:
+        if len(job.passes) == 1 or job.decisions:
+            raise
+        storage.remove_folder(parts.folder)
+        raise InputError(*error.args) from None
 
 
 def _warn_of_losses(manifest: Manifest) -> None:

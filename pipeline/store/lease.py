@@ -4,12 +4,12 @@ import contextlib
 import os
 import random
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 
 from databundle.base import storage
+from databundle.base.background import repeating
 from databundle.base.errors import UnavailableError
 
 WHOLE_RUN = "all"
@@ -30,8 +30,6 @@ def lease(meta: str, scope: str = WHOLE_RUN) -> Iterator[Callable[[], None]]:
     folder = f"{meta}/running"
     own = f"{scope}@{socket.gethostname()}@{os.getpid()}@{uuid.uuid4().hex}.lease"
     address = f"{folder}/{own}"
-    released = threading.Event()
-
     renewed = time.time()
 
     def check() -> None:
@@ -41,21 +39,17 @@ def lease(meta: str, scope: str = WHOLE_RUN) -> Iterator[Callable[[], None]]:
 
     def renew() -> None:
         nonlocal renewed
-        while not released.wait(_RENEW_SECONDS):
-            with contextlib.suppress(UnavailableError):
-                if storage.exists(address):
-                    storage.put(address, b"running")
-                    renewed = time.time()
+        with contextlib.suppress(UnavailableError):
+            if storage.exists(address):
+                storage.put(address, b"running")
+                renewed = time.time()
 
     _held.add(own)
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
     try:
-        _acquire(folder, own)
-        yield check
+        with repeating(renew, _RENEW_SECONDS):
+            _acquire(folder, own)
+            yield check
     finally:
-        released.set()
-        renewer.join()
         _held.discard(own)
         with contextlib.suppress(UnavailableError):
             storage.remove(address)

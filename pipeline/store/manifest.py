@@ -16,6 +16,7 @@ from databundle.store.shapes import misfits
 
 FORMAT = "databundle-manifest"
 VERSION = 1
+_RUN_VERSION = 2
 USUAL_FORMAT = "megatron"  # Of a run that names none.
 
 _LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
@@ -35,6 +36,7 @@ class Key(TypedDict):
     vocab_size: int | None
     padded_vocab_size: int | None
     special_ids: dict[str, int | None]
+    follows: NotRequired[str]  # The field of ids that it has a value for each token of.
 
 
 class _Packing(TypedDict):
@@ -69,6 +71,7 @@ class Reading(TypedDict):
     inputs: dict[str, Annotated[dict[str, Any], _Input]]
     load: dict[str, Any] | None
     pipes: list[Annotated[dict[str, Any], _Step]]
+    steps: NotRequired[dict[str, list[Annotated[dict[str, Any], _Step]]]]  # Where the entries above cannot say it all.
 
 
 class Run(TypedDict):
@@ -139,6 +142,7 @@ def file_records(pair: Pair) -> dict[str, FileRecord]:
 class Manifest(TypedDict):
     format: str
     version: int
+    run_version: NotRequired[int]  # Of the way that `run` is described. Absent, it is 1.
     command: list[str] | None
     libraries: dict[str, str]
     run: Run
@@ -197,6 +201,7 @@ def new_manifest(run: Run, counts: dict[str, KeyCounts], pairs: list[Pair], comm
     return {
         "format": FORMAT,
         "version": VERSION,
+        "run_version": _RUN_VERSION,
         "command": None if command is None else [redact(word) for word in command],
         "libraries": {name: found.version for name, found in installed.items() if found},
         "run": run,
@@ -286,6 +291,11 @@ def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
         its = f" of input {number}" * (number > 1)
         subjects[f"reading option{its}"] = reading["load"]
         subjects[f"steps{its}"] = " | ".join(pipe["pipe"] for pipe in reading["pipes"])
+        subjects |= {
+            f"step {number} of {name}": {"pipe": step["pipe"], **step.get("arguments", {}), "over": step.get("over")}
+            for name, steps in reading.get("steps", {}).items()
+            for number, step in enumerate(steps, 1)
+        }
         for pipe in reading["pipes"]:
             facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments", "fingerprint")}
             subject = f"step {pipe['pipe']}{its}"

@@ -17,34 +17,26 @@ from databundle.arrays.batch import HIDDEN, Batch, unrepaired
 from databundle.arrays.boxing import PICKLED, Shelf
 from databundle.arrays.cells import joined, to_cells, to_column
 from databundle.arrays.spill import spill
+from databundle.arrays.tokens import with_new_cells
 from databundle.base.errors import InputError, RowError, UsageError
 from databundle.base.settings import batch_bytes
 from databundle.base.terminal import counted, progress_bar
-from databundle.execution.local import ordered_map
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Stream
-from databundle.tables.columns import Cells, as_list
+from databundle.execution.choice import Needs, choose
+from databundle.recipe import reading
+from databundle.recipe.passes import in_user_function
+from databundle.recipe.recipe import Recipe
+from databundle.recipe.steps import Stage
 from databundle.tables.display import head
 from databundle.tables.field_stages import blame
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import ApplyResultException, MismatchError, MissingError, WrongTypeError, checked_name
-from databundle.tables.selection import divided, dropped, noted
+from databundle.tables.results import Cells, as_list
+from databundle.tables.selection import dropped
 from databundle.tables.snapshots import snapshot
-from databundle.tables.table import (
-    ROWS_AT_ONCE,
-    Rows,
-    Table,
-    change_all,
-    column_of,
-    flowing,
-    holding,
-    in_user_function,
-    records,
-    shelves_of,
-    voided,
-)
+from databundle.tables.table import ROWS_AT_ONCE, Rows, Table, change_all, read_together, records
 
 _PIECES_PER_WORKER = 16
+_PYTHON = Needs(holds_gil=True)
 _ROW_COUNT = HIDDEN + "rows"  # Nulls that give results a length, even if they have no fields.
 
 Results = dict[str, Cells]
@@ -72,7 +64,7 @@ class Call:
         if self.field_name is None:
             arguments = [Instance(**row) for row in records(batch, self._row_fields(batch))]
         else:
-            arguments = to_cells(column_of(batch, self.field_name))
+            arguments = to_cells(batch.column(self.field_name))
         results: list[Any] = []
         func = (lambda argument: self._named(self.func(argument))) if self.many else self.func
         try:
@@ -87,9 +79,9 @@ class Call:
     def _together(self, batch: Batch) -> dict[str, list[Any]]:
         argument: Any
         if self.field_name is None:
-            argument = {name: to_cells(column_of(batch, name)) for name in self._row_fields(batch)}
+            argument = {name: to_cells(batch.column(name)) for name in self._row_fields(batch)}
         else:
-            argument = to_cells(column_of(batch, self.field_name))
+            argument = to_cells(batch.column(self.field_name))
         try:
             result = self.func(argument)
             named = self._named(result) if self.many else dict.fromkeys(self.writes or (), result)
@@ -149,7 +141,7 @@ class _LazyCall(Stage):
             for name, columns in parts.items():
                 columns.append(results[name])
         for name, columns in parts.items():
-            batch = batch.with_field(name, joined(columns, self._call.shelf))
+            batch = with_new_cells(batch, name, joined(columns, self._call.shelf))
         return batch
 
 
@@ -215,27 +207,27 @@ class Job:
     def run(self, tables: Mapping[str, Table]) -> dict[str, Results]:
         """Change all the tables or none. A lazy job has no results."""
         if self.lazy:
-            change_all(tables, partial(self._staged, {}))
+            change_all(tables, self._staged)
             return {}
         results: dict[Table, Results] = {}
 
-        def change(table: Table, split: str) -> Stream:
+        def change(table: Table, split: str) -> Recipe:
             rows = table.written_rows()
             made = self._results(rows, split)
             results[table] = {name: Cells(made, name) for name in made.fields}
-            return _with_results(rows, made) if self._stores else rows.stream
+            return _with_results(rows, made) if self._stores else rows.recipe
 
+        read_together(tables)
         change_all(tables, change)
         return {split: results[table] for split, table in tables.items()}
 
-    def _staged(self, stages: dict[tuple[str, ...], Stage], table: Table, split: str) -> Stream:
-        """The splits share a stage, by which a writer knows that it may run it once for them all."""
+    def _staged(self, table: Table, split: str) -> Recipe:
         call = self._call
         if call.writes is None:
-            sample = head(table.stream, 1) or next(filter(None, flowing(table.stream)), None)
+            sample = head(table.recipe, 1) or next(filter(None, reading.batches(table.recipe)), None)
             first = [Batch(sample.rows[:1])] if sample else []
-            call = replace(call, writes=tuple(self._results(Rows(Stream.of(first), first), split).fields))
-        return table.stream.then(stages.setdefault(call.writes or (), _LazyCall(call, self.num_proc)))
+            call = replace(call, writes=tuple(self._results(Rows(Recipe.of(first), first), split).fields))
+        return table.recipe.then(_LazyCall(call, self.num_proc))
 
     def _results(self, rows: Rows, split: str) -> Rows:
         shelf = PICKLED if self.num_proc > 1 else Shelf()
@@ -247,7 +239,7 @@ class Job:
         ):
             batches = spill(_merged(pieces, set(rows.starts), bar))
         names = batches[0].fields if batches else call.writes or ()
-        return Rows(holding(Stream.of([]), batches, names, shelf), batches)
+        return Rows(Recipe().holding(batches, names, shelf), batches)
 
     def _computed(self, call: Call, rows: Rows, split: str) -> Generator[Batch, None, None]:
         size = ROWS_AT_ONCE
@@ -260,14 +252,14 @@ class Job:
         ]
         if call.writes is None and pieces:  # The first row goes ahead, to fix the fields for all the others.
             number = pieces[0].batch
-            (first,) = ordered_map(
-                partial(_run_piece, call, rows, split), [_Piece(number, 0, 1)], min(self.num_proc, 2), holds_gil=True
+            (first,) = choose(min(self.num_proc, 2), _PYTHON).map(
+                partial(_run_piece, call, rows, split), [_Piece(number, 0, 1)]
             )
             yield first
             call = replace(call, writes=tuple(first.fields))
             pieces[:1] = [_Piece(number, 1, size - 1)] if min(size, len(rows.batches[number])) > 1 else []
         workers = min(self.num_proc, len(pieces) + 1)
-        yield from ordered_map(partial(_run_piece, call, rows, split), pieces, workers, holds_gil=True)
+        yield from choose(workers, _PYTHON).map(partial(_run_piece, call, rows, split), pieces)
 
 
 def _merged(pieces: Iterable[Batch], boundaries: set[int], bar: Any) -> Iterator[Batch]:
@@ -289,7 +281,7 @@ def _types(rows: pa.RecordBatch) -> list[str]:
     return list(map(str, rows.schema.types))  # Arrow's own comparison takes a tuple for a list.
 
 
-def _with_results(rows: Rows, results: Rows) -> Stream:
+def _with_results(rows: Rows, results: Rows) -> Recipe:
     remaining, batches = iter(results.batches), []
     for batch in rows.batches:
         parts: list[Batch] = []
@@ -297,16 +289,16 @@ def _with_results(rows: Rows, results: Rows) -> Stream:
         while covered < len(batch):
             parts.append(next(remaining))
             covered += len(parts[-1])
-        for part, made in zip(divided(batch, list(map(len, parts))), parts or [batch], strict=True):
+        for part, made in zip(batch.divided(list(map(len, parts))), parts or [batch], strict=True):
             for name in results.fields:
-                part = part.with_field(name, column_of(made, name))
+                part = with_new_cells(part, name, made.column(name))
             batches.append(part)
     names = dict.fromkeys([*rows.fields, *results.fields])
-    return noted(holding(voided(rows.stream, results.fields), batches, names, *shelves_of(results.stream)))
+    return rows.recipe.voiding(results.fields).holding(batches, names, *results.recipe.origin.shelves).noted()
 
 
-def without_rows(func: Callable[[Instance], Any], table: Table, split: str = "") -> Stream:
-    """The table's stream without the rows for which `func` is true."""
+def without_rows(func: Callable[[Instance], Any], table: Table, split: str = "") -> Recipe:
+    """The table's recipe without the rows for which `func` is true."""
     job, rows = Job(func), table.written_rows()
     verdicts = replace(job, func=lambda row: bool(func(row)))._results(rows, split)
     return dropped(rows, np.fromiter(verdicts.cells("result"), bool, len(rows)), "by a user's function")

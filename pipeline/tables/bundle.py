@@ -6,20 +6,19 @@ import copy
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from databundle.base.terminal import log, printable
-from databundle.tables import display
+from databundle.recipe.recipe import recipe_of
+from databundle.tables import display, saving
 from databundle.tables.applying import Job, shows_bar, without_rows
-from databundle.tables.dataset import DataSet, derived, stream_of
-from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField
+from databundle.tables.collator import Collator
+from databundle.tables.dataset import DataSet, derived
+from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField, SetPerToken
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import MissingError, check_type, no_field
-from databundle.tables.table import Table, change_all, distinct
-
-if TYPE_CHECKING:
-    from databundle.tables.collator import Collator
-    from databundle.vocab.vocabulary import Vocabulary
+from databundle.tables.table import Table, change_all, distinct, read_together
+from databundle.vocab.vocabulary import Vocabulary
 
 _MADE_BY_COLLATOR = ("position_ids", "cu_seqlens")
 
@@ -31,7 +30,7 @@ class DataBundle:
         self.vocabs = vocabs or {}
         self.datasets = datasets or {}
         for vocab in self.vocabs.values():
-            _check_vocab(vocab, "The vocabs come first: write DataBundle(datasets=...).")
+            check_type(vocab, Vocabulary, "The vocabs come first: write DataBundle(datasets=...).")
         for dataset in self.datasets.values():
             check_type(dataset, DataSet)
         self._share_vocabs()
@@ -51,7 +50,7 @@ class DataBundle:
         return self
 
     def set_vocab(self, vocab: Vocabulary, field_name: str) -> Self:
-        _check_vocab(vocab, "The vocabulary comes first, and its field second.")
+        check_type(vocab, Vocabulary, "The vocabulary comes first, and its field second.")
         self.vocabs[field_name] = vocab
         self._share_vocabs()
         return self
@@ -148,6 +147,10 @@ class DataBundle:
     def add_seq_len(self, field_name: str, new_field_name: str = "seq_len", ignore_miss_dataset: bool = True) -> Self:
         return self._through(AddSeqLen(field_name, new_field_name), ignore_miss_dataset)
 
+    def set_per_token(self, field_name: str, ids_field: str = "input_ids", pad_val: Any = 0) -> Self:
+        """Declare that a field has a value for each id, so that the pipes cut, pad and pack it with the ids."""
+        return self._through(SetPerToken(field_name, ids_field, pad_val), True)
+
     # Functions
 
     def apply_field(
@@ -227,11 +230,12 @@ class DataBundle:
 
     def drop(self, func: Callable[[Instance], Any], inplace: bool = True) -> DataBundle:
         """Remove the rows for which `func` is true. A new bundle shares the vocabularies."""
+        read_together(self._tables())
         if inplace:
             change_all(self._tables(), partial(without_rows, func))
             return self
-        streams = {table: without_rows(func, table, split) for table, split in distinct(self._tables()).items()}
-        kept = {name: derived(dataset, streams[dataset._table]) for name, dataset in self.datasets.items()}
+        recipes = {table: without_rows(func, table, split) for table, split in distinct(self._tables()).items()}
+        kept = {name: derived(dataset, recipes[dataset._table]) for name, dataset in self.datasets.items()}
         return DataBundle(dict(self.vocabs), kept)
 
     # Batching
@@ -268,21 +272,18 @@ class DataBundle:
 
     def save(self, folder: str | os.PathLike[str]) -> Self:
         """Write the splits, vocabularies and pad settings. A bundle that is there already is replaced in one step."""
-        from databundle.tables import saving
-
-        splits = {name: (stream_of(dataset), dataset.collator) for name, dataset in self.iter_datasets()}
+        read_together(self._tables())
+        splits = {name: (recipe_of(dataset), dataset.collator) for name, dataset in self.iter_datasets()}
         saving.save(folder, splits, self.vocabs)
         return self
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """Map what `save` wrote into memory, without reading it."""
-        from databundle.tables import saving
-
         splits, vocabs = saving.load(folder)
         bundle = cls(vocabs)
-        for name, (stream, collator) in splits.items():
-            bundle.set_dataset(DataSet(stream), name)
+        for name, (recipe, collator) in splits.items():
+            bundle.set_dataset(DataSet(recipe), name)
             bundle[name]._collator = collator
         return bundle
 
@@ -295,6 +296,7 @@ class DataBundle:
     def to_datasets(self) -> Any:
         from datasets import DatasetDict
 
+        read_together(self._tables())
         return DatasetDict({name: dataset.to_datasets() for name, dataset in self.datasets.items()})
 
     def __repr__(self) -> str:
@@ -316,12 +318,6 @@ class DataBundle:
             for name, vocab in self.vocabs.items()
         )
         return display.as_html("".join([*splits, *vocabs]))
-
-
-def _check_vocab(vocab: object, advice: str) -> None:
-    from databundle.vocab.vocabulary import Vocabulary
-
-    check_type(vocab, Vocabulary, advice)
 
 
 def _look_up(members: dict[str, Any], name: str | None, kind: str) -> Any:

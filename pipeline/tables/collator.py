@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from databundle.arrays.batch import DOCUMENT_LENGTHS
 from databundle.arrays.ids import offsets_of
 from databundle.arrays.padding import (
     FRAMEWORKS,
@@ -20,7 +21,6 @@ from databundle.arrays.padding import (
 )
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log
-from databundle.layout.arrangement import DOCUMENT_LENGTHS
 
 _VERSION = 1
 _BACKENDS = ("auto", "raw", "numpy", *FRAMEWORKS, None)

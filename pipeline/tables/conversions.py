@@ -16,9 +16,9 @@ from databundle.arrays.ids import is_list
 from databundle.arrays.spill import spill
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import counted, log
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe
 from databundle.tables.refusals import check_type, checked_name
-from databundle.tables.table import ROWS_AT_ONCE, Rows, column_of, cut, holding, records
+from databundle.tables.table import ROWS_AT_ONCE, Rows, cut, records
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -33,11 +33,11 @@ def _batches(table: pa.Table) -> list[Batch]:
     return [batch for rows in table.replace_schema_metadata().to_batches() for batch in cut(rows)]
 
 
-def from_arrow(table: pa.Table | pa.RecordBatch) -> Stream:
+def from_arrow(table: pa.Table | pa.RecordBatch) -> Recipe:
     if isinstance(table, pa.RecordBatch):
         table = pa.Table.from_batches([table])
     check_type(table, pa.Table)
-    return holding(Stream.of([]), _batches(table), _checked_names(table.schema.names))
+    return Recipe().holding(_batches(table), _checked_names(table.schema.names))
 
 
 def to_arrow(rows: Rows) -> pa.Table:
@@ -47,7 +47,7 @@ def to_arrow(rows: Rows) -> pa.Table:
 def _exported(rows: Rows, name: str) -> pa.ChunkedArray:
     """A field with one type throughout. Buffers are shared wherever a batch has that type already."""
     try:
-        columns = [_plain(column_of(batch, name)) for batch in rows.batches if len(batch)] or [pa.nulls(0)]
+        columns = [_plain(batch.column(name)) for batch in rows.batches if len(batch)] or [pa.nulls(0)]
         tables = [pa.table([column], [name]) for column in columns]
         return pa.concat_tables(tables, promote_options="permissive").column(0)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError) as error:
@@ -74,7 +74,7 @@ def _unmarked(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def from_datasets(dataset: Any) -> Stream:
+def from_datasets(dataset: Any) -> Recipe:
     import datasets
 
     check_type(dataset, datasets.Dataset, "DataBundle.from_datasets takes a DatasetDict.")
@@ -83,7 +83,7 @@ def from_datasets(dataset: Any) -> Stream:
     # After a shuffle, filter or selection its rows lie scattered in the table, and must be gathered.
     tables: Iterable[pa.Table] = dataset.with_format("arrow").iter(ROWS_AT_ONCE)
     batches = spill(batch for table in tables for batch in _batches(table.combine_chunks()))
-    return holding(Stream.of([]), batches, _checked_names(dataset.column_names))
+    return Recipe().holding(batches, _checked_names(dataset.column_names))
 
 
 def to_datasets(rows: Rows) -> Any:
@@ -93,7 +93,7 @@ def to_datasets(rows: Rows) -> Any:
     return datasets.Dataset(to_arrow(rows), fingerprint=uuid.uuid4().hex[:16])
 
 
-def from_pandas(frame: Any) -> Stream:
+def from_pandas(frame: Any) -> Recipe:
     import pandas
 
     check_type(frame, pandas.DataFrame)
@@ -106,14 +106,14 @@ def from_pandas(frame: Any) -> Stream:
             is_numbers = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
             column = pa.array(series.to_numpy(copy=True)) if is_numbers else pa.array(series.copy())
         columns.append(column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column)
-    return holding(Stream.of([]), _batches(pa.table(columns, names)), names, shelf)
+    return Recipe().holding(_batches(pa.table(columns, names)), names, shelf)
 
 
 def to_pandas(rows: Rows) -> Any:
     import pandas
 
     def series(name: str) -> Any:
-        columns = [column_of(batch, name) for batch in rows.batches if len(batch)]
+        columns = [batch.column(name) for batch in rows.batches if len(batch)]
         kinds = {column.type for column in columns}
         if len(kinds) == 1 and not pa.types.is_nested(*kinds) and not any(column.null_count for column in columns):
             return pa.chunked_array(columns).to_pandas()

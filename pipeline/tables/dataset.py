@@ -8,19 +8,22 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
 from databundle.arrays.boxing import PICKLING_SHELVES, Shelf
 from databundle.arrays.cells import to_column
+from databundle.arrays.tokens import with_new_cells
 from databundle.base.errors import UsageError
 from databundle.base.terminal import counted, log
-from databundle.recipe.stream import Stream
-from databundle.tables import conversions, display, selection
+from databundle.recipe import reading
+from databundle.recipe.recipe import Recipe
+from databundle.tables import conversions, display, saving, selection
 from databundle.tables.applying import Job, shows_bar, without_rows
-from databundle.tables.columns import Column, as_list
-from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField
+from databundle.tables.collator import Collator
+from databundle.tables.columns import Column
+from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField, SetPerToken
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import (
     MismatchError,
@@ -30,17 +33,15 @@ from databundle.tables.refusals import (
     check_type,
     checked_name,
 )
-from databundle.tables.table import Table, flowing, holding, records, to_batches, voided
-
-if TYPE_CHECKING:
-    from databundle.tables.collator import Collator
+from databundle.tables.results import as_list
+from databundle.tables.table import Table, records, to_batches
 
 
 class DataSet:
     """Made from a dict of equally long columns or a list of Instances. A cell may be any Python object."""
 
-    def __init__(self, data: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Stream | None = None) -> None:
-        self._table = Table(data if isinstance(data, Stream) else Stream.of([]))
+    def __init__(self, data: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Recipe | None = None) -> None:
+        self._table = Table(data if isinstance(data, Recipe) else Recipe())
         self._collator: Collator | None = None
         self._vocabs: Mapping[str, Any] = {}  # Those of its bundle, for their pad ids.
         self._padded: set[str] = set()  # The fields whose default pad the collator was told.
@@ -50,15 +51,23 @@ class DataSet:
             if len(set(lengths.values())) > 1:
                 raise MismatchError(f"The fields must be equally long, but their lengths are {lengths}.")
             shelf = Shelf()
-            self._table.stream = holding(Stream.of([]), to_batches(columns, shelf), columns, shelf)
+            self._table.recipe = Recipe().holding(to_batches(columns, shelf), columns, shelf)
         elif isinstance(data, list | tuple):
             for instance in data:
                 self.append(instance)
             self._table.written_rows()
-        elif not (data is None or isinstance(data, Stream)):
+        elif not (data is None or isinstance(data, Recipe)):
             raise WrongTypeError(
                 f"A DataSet takes a dict of columns or a list of Instances, not {type(data).__name__}."
             )
+
+    @property
+    def _recipe(self) -> Recipe:
+        return self._table.recipe
+
+    @_recipe.setter
+    def _recipe(self, recipe: Recipe) -> None:
+        self._table.recipe = recipe
 
     # Rows
 
@@ -69,8 +78,8 @@ class DataSet:
         return len(self)
 
     def __iter__(self) -> Iterator[Instance]:
-        stream, names = self._table.stream, self._table.fields()
-        for batch in flowing(stream):
+        recipe, names = self._table.recipe, self._table.fields()
+        for batch in reading.batches(recipe):
             yield from (Instance(**row) for row in records(batch, list(dict.fromkeys([*names, *batch.fields]))))
 
     @overload
@@ -98,7 +107,7 @@ class DataSet:
         rows = self._table.rows()
         return [Instance(**rows.read(index, rows.fields)) for index in indices]
 
-    def _selected(self, index: Any) -> Stream:
+    def _selected(self, index: Any) -> Recipe:
         rows = self._table.written_rows()
         if isinstance(index, slice):
             index = range(len(rows))[index]
@@ -128,7 +137,7 @@ class DataSet:
         rows = self._table.written_rows()
         mask = np.zeros(len(rows), bool)
         mask[rows.position(index)] = True
-        self._table.stream = selection.dropped(rows, mask, "by delete_instance")
+        self._table.recipe = selection.dropped(rows, mask, "by delete_instance")
         return self
 
     def drop(self, func: Callable[[Instance], Any], inplace: bool = True) -> DataSet:
@@ -159,10 +168,10 @@ class DataSet:
         names = {name: offered[name] for name in ours.fields or offered}
         return self._becoming(selection.concatenated(ours, theirs, names), inplace)
 
-    def _becoming(self, stream: Stream, inplace: bool) -> DataSet:
+    def _becoming(self, recipe: Recipe, inplace: bool) -> DataSet:
         if not inplace:
-            return derived(self, stream)
-        self._table.stream = stream
+            return derived(self, recipe)
+        self._table.recipe = recipe
         return self
 
     # Fields
@@ -190,13 +199,13 @@ class DataSet:
             batches = to_batches({field_name: cells}, shelf)
         elif len(cells) == len(rows):
             spans = zip(rows.batches, pairwise(rows.starts), strict=True)
-            batches = [batch.with_field(field_name, to_column(cells[a:b], shelf)) for batch, (a, b) in spans]
+            batches = [with_new_cells(batch, field_name, to_column(cells[a:b], shelf)) for batch, (a, b) in spans]
         else:
             raise MismatchError(
                 f"The field {field_name!r} has {counted(len(cells), 'cell')}, for {counted(len(rows), 'row')}."
             )
         names = dict.fromkeys([*rows.fields, field_name])
-        self._table.stream = selection.noted(holding(voided(rows.stream, [field_name]), batches, names, shelf))
+        self._table.recipe = rows.recipe.voiding([field_name]).holding(batches, names, shelf).noted()
 
     def copy_field(self, field_name: str, new_field_name: str) -> Self:
         return self._through(CopyField(field_name, new_field_name))
@@ -210,8 +219,12 @@ class DataSet:
     def add_seq_len(self, field_name: str, new_field_name: str = "seq_len") -> Self:
         return self._through(AddSeqLen(field_name, new_field_name))
 
+    def set_per_token(self, field_name: str, ids_field: str = "input_ids", pad_val: Any = 0) -> Self:
+        """Declare that a field has a value for each id, so that the pipes cut, pad and pack it with the ids."""
+        return self._through(SetPerToken(field_name, ids_field, pad_val))
+
     def _through(self, stage: FieldStage) -> Self:
-        self._table.stream = stage.applied_to(self._table)
+        self._table.recipe = stage.applied_to(self._table)
         self._follow(stage)
         return self
 
@@ -302,14 +315,14 @@ class DataSet:
     def collator(self) -> Collator:
         """Pads a list of rows, and ids with the pad id of their vocabulary unless `set_pad` says otherwise."""
         if self._collator is None:
-            from databundle.tables.collator import Collator
-
             self._collator = Collator()
+        pads: dict[str, tuple[Any, str]]
         pads = {name: (pad, "right") for name, vocab in self._vocabs.items() if (pad := _pad_id(vocab)) is not None}
-        stream = self._table.stream
-        pads |= {name: (marks.pad, marks.pad_side) for name, marks in stream.marks.items() if marks.pad is not None}
-        if packing := stream.arrangement.packing:
-            pads[packing.field] = packing.pad_id, "right"
+        for name, field in self._recipe.schema.items():
+            if field.pad is not None:
+                pads[name] = field.pad, field.pad_side
+            elif field.parallel and isinstance(field.parallel.fill, Real):
+                pads[name] = field.parallel.fill, "right"
         for name in self._padded | pads.keys():
             self._collator.default_pad(name, *pads.get(name, (0, "right")))
         self._padded = set(pads)
@@ -332,19 +345,18 @@ class DataSet:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder in the format of `DataBundle.save`, with the one split "train"."""
-        from databundle.tables.bundle import DataBundle
-
         vocabs = {name: vocab for name, vocab in self._vocabs.items() if name in self}
-        DataBundle(vocabs, {"train": copy.copy(self)}).save(path)
+        saving.save(path, {"train": (self._recipe, self.collator)}, vocabs)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> DataSet:
-        from databundle.tables.bundle import DataBundle
-
-        datasets = DataBundle.load(path).datasets
-        if len(datasets) != 1:
-            raise UsageError(f"{path} holds the splits {list(datasets)}, not one dataset. Use DataBundle.load.")
-        return next(iter(datasets.values()))
+        splits, vocabs = saving.load(path)
+        if len(splits) != 1:
+            raise UsageError(f"{path} holds the splits {list(splits)}, not one dataset. Use DataBundle.load.")
+        ((recipe, collator),) = splits.values()
+        dataset = DataSet(recipe)
+        dataset._collator, dataset._vocabs = collator, vocabs
+        return dataset
 
     @classmethod
     def from_arrow(cls, table: Any) -> Self:
@@ -379,14 +391,15 @@ class DataSet:
         return display.as_html(display.dataset_html(self._table))
 
     def __copy__(self) -> DataSet:
-        return derived(self, self._table.stream)
+        return derived(self, self._table.recipe)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> DataSet:
-        return copy.copy(self)  # A stream never changes, so there is nothing to copy.
+        return copy.copy(self)  # A recipe never changes, so there is nothing to copy.
 
     def __getstate__(self) -> dict[str, Any]:
         # With the rows in place of the stages, as these may hold lambdas, and would run again in every receiver.
-        table = Table(self._table.written_rows().stream)
+        rows = self._table.written_rows()
+        table = Table(rows.recipe.holding(rows.batches, rows.fields))
         return {**vars(self), "_table": table, "_trusted": PICKLING_SHELVES}
 
 
@@ -400,17 +413,8 @@ def _pad_id(vocab: Any) -> int | None:
     return getattr(vocab, "eod_id", None) if pad_id is None else pad_id
 
 
-def stream_of(dataset: DataSet) -> Stream:
-    """For the package's own pipes and writers: the lazy core of a dataset."""
-    return dataset._table.stream
-
-
-def set_stream(dataset: DataSet, stream: Stream) -> None:
-    dataset._table.stream = stream
-
-
-def derived(dataset: DataSet, stream: Stream) -> DataSet:
-    """A new dataset over `stream`, with a copy of the pad settings of `dataset`."""
-    twin = DataSet(stream)
+def derived(dataset: DataSet, recipe: Recipe) -> DataSet:
+    """A new dataset over `recipe`, with a copy of the pad settings of `dataset`."""
+    twin = DataSet(recipe)
     twin._collator, twin._vocabs, twin._padded = copy.copy(dataset._collator), dict(dataset._vocabs), dataset._padded
     return twin

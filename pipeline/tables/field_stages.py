@@ -1,7 +1,7 @@
-"""Copying, renaming, deleting and measuring a field: at once on held rows, and as a stage on lazy ones."""
+"""Copying, renaming, deleting, declaring and measuring a field: at once on held rows, and as a stage on lazy ones."""
 
-from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -10,12 +10,14 @@ import pyarrow as pa
 from databundle.arrays.batch import HIDDEN, SOURCE, Batch, companion, owner
 from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import has_boxes, to_cells, to_column
-from databundle.arrays.ids import Marks, is_list
-from databundle.base.errors import RowError
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Stream
-from databundle.tables.refusals import ApplyResultException, checked_name
-from databundle.tables.table import Table, column_of, holding
+from databundle.arrays.ids import is_list
+from databundle.arrays.schema import DECLARED, OTHER_IDS, Parallel, Schema, rewritten
+from databundle.arrays.schema import renamed as renamed_fields
+from databundle.base.errors import RowError, UsageError
+from databundle.recipe.recipe import Cache, Recipe
+from databundle.recipe.steps import Stage
+from databundle.tables.refusals import ApplyResultException, checked_name, no_field
+from databundle.tables.table import Table
 
 
 def blame(failure: RowError, batch: Batch, first_row: int, split: str) -> NoReturn:
@@ -39,7 +41,7 @@ def renamed(batch: Batch, old_names: Mapping[str, str]) -> Batch:
     """Only the fields in `old_names`, which maps new names to old, with their companions and the rows' places."""
     columns = {}
     for new, old in old_names.items():
-        columns[new] = column_of(batch, old)
+        columns[new] = batch.column(old)
         columns |= {companion(new, kind): values for kind, values in _companions(batch, old).items()}
     places = {name: batch[name] for name in batch.rows.schema.names if owner(name).startswith(HIDDEN)}
     return replace(batch, rows=pa.RecordBatch.from_pydict(columns | places))
@@ -47,6 +49,7 @@ def renamed(batch: Batch, old_names: Mapping[str, str]) -> Batch:
 
 class FieldStage(Stage):
     method: str  # The method of DataBundle that makes it.
+    num_proc = 0
 
     def __init__(self, field_name: str, *new_field_name: str) -> None:
         self.field_name = field_name
@@ -56,27 +59,30 @@ class FieldStage(Stage):
         arguments = dict(zip(("field_name", "new_field_name"), (self.field_name, *self.writes), strict=False))
         return {"pipe": f"DataBundle.{self.method}", "arguments": arguments}
 
-    @abstractmethod
-    def marks_after(self, marks: Mapping[str, Marks]) -> dict[str, Marks]:
-        """`marks` lacks the field that the stage writes."""
-
-    def applied_to(self, table: Table, split: str = "") -> Stream:
+    def applied_to(self, table: Table, split: str = "") -> Recipe:
+        """Where the rows have been computed, it is done at once. That is only a cache, unless they are the source."""
         table.require(self.field_name)
-        names = self.fields_after(table.fields())
-        if not names:
-            return Stream.of([])
-        stream = table.stream.then(self)
-        marks = {name: mark for name, mark in stream.marks.items() if name not in self.writes}
-        stream = replace(stream, marks=self.marks_after(marks))
+        recipe = table.recipe.then(self)
+        if not recipe.schema:
+            return Recipe()
         if table.is_lazy:
-            return stream
+            return recipe
         rows, batches = table.rows(), []
         for batch, first_row in zip(rows.batches, rows.starts, strict=False):
             try:
                 batches.append(self(batch))
             except RowError as failure:
                 blame(failure, batch, first_row, split)
-        return holding(stream, batches, names)
+        if rows.recipe.source_batches() is not None:
+            return recipe.holding(batches, recipe.schema)
+        return replace(recipe, cache=Cache(batches, rows.recipe.cache.repaired))
+
+
+def _recounted(batch: Batch, old: str, new: str, *, keep: bool) -> Batch:
+    """With the counts of one field under the name of another, in place of its own."""
+    others = {key: n for key, n in batch.counts.items() if key[0] != new and (keep or key[0] != old)}
+    moved = {(new, what): n for (name, what), n in batch.counts.items() if name == old}
+    return replace(batch, counts=Counter(others | moved))
 
 
 class CopyField(FieldStage):
@@ -87,31 +93,40 @@ class CopyField(FieldStage):
         self._shelf = PICKLED  # The caller's, wherever the stage runs.
 
     def __call__(self, batch: Batch) -> Batch:
-        column = column_of(batch, self.field_name)
+        column = batch.column(self.field_name)
         if has_boxes(column.type):  # Only shelved objects can change, so only they need a real copy.
             column = to_column(to_cells(column), self._shelf)
-        return batch.with_field(self.writes[0], column, **_companions(batch, self.field_name))
+        batch = batch.with_field(self.writes[0], column, **_companions(batch, self.field_name))
+        return _recounted(batch, self.field_name, self.writes[0], keep=True)
 
-    def marks_after(self, marks: Mapping[str, Marks]) -> dict[str, Marks]:
-        return {**marks, self.writes[0]: marks[self.field_name]} if self.field_name in marks else dict(marks)
+    def schema_after(self, schema: Schema) -> Schema:
+        name, copy = self.writes[0], replace(schema[self.field_name], parallel=None)
+        if copy.holds_ids:
+            copy = replace(
+                copy, kind=OTHER_IDS, parallel=None if copy.pad is not None else Parallel.by_name(name, self.field_name)
+            )
+        return {**rewritten(schema, [name]), name: copy}
 
-    def applied_to(self, table: Table, split: str = "") -> Stream:
+    def applied_to(self, table: Table, split: str = "") -> Recipe:
         table.require(self.field_name)
-        return table.stream if self.writes == (self.field_name,) else super().applied_to(table, split)
+        return table.recipe if self.writes == (self.field_name,) else super().applied_to(table, split)
 
 
 class RenameField(CopyField):
     method = "rename_field"
 
     def __call__(self, batch: Batch) -> Batch:
-        column, companions = column_of(batch, self.field_name), _companions(batch, self.field_name)
-        return batch.with_field(self.writes[0], column, **companions).without(self.field_name)
+        column, companions = batch.column(self.field_name), _companions(batch, self.field_name)
+        batch = batch.with_field(self.writes[0], column, **companions).without(self.field_name)
+        return _recounted(batch, self.field_name, self.writes[0], keep=False)
 
-    def fields_after(self, fields: Sequence[str]) -> list[str]:
-        return [name for name in dict.fromkeys([*fields, *self.writes]) if name != self.field_name]
+    def schema_after(self, schema: Schema) -> Schema:
+        old, new = self.field_name, self.writes[0]
+        order = [old if name == new else name for name in dict.fromkeys([*schema, new]) if name != old]
+        return renamed_fields(schema, {name: new if name == old else name for name in order})
 
-    def marks_after(self, marks: Mapping[str, Marks]) -> dict[str, Marks]:
-        return {self.writes[0] if name == self.field_name else name: mark for name, mark in marks.items()}
+    def name_before(self, name: str) -> str:
+        return {self.writes[0]: self.field_name, self.field_name: ""}.get(name, name)
 
 
 class DeleteField(FieldStage):
@@ -120,18 +135,38 @@ class DeleteField(FieldStage):
     def __call__(self, batch: Batch) -> Batch:
         return batch.without(self.field_name)
 
-    def fields_after(self, fields: Sequence[str]) -> list[str]:
-        return [name for name in fields if name != self.field_name]
+    def schema_after(self, schema: Schema) -> Schema:
+        return renamed_fields(schema, {name: name for name in schema if name != self.field_name})
 
-    def marks_after(self, marks: Mapping[str, Marks]) -> dict[str, Marks]:
-        return {name: mark for name, mark in marks.items() if name != self.field_name}
+
+class SetPerToken(FieldStage):
+    method = "set_per_token"
+
+    def __init__(self, field_name: str, ids_field: str, pad_val: Any) -> None:
+        super().__init__(field_name)
+        pad_val = pad_val.item() if hasattr(pad_val, "item") else pad_val
+        if field_name == ids_field or not isinstance(pad_val, int | float | str | None):
+            raise UsageError("set_per_token takes two different fields, and a number, a str or None as pad_val.")
+        self._parallel = Parallel(ids_field, DECLARED, pad_val)
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch
+
+    def schema_after(self, schema: Schema) -> Schema:
+        if self._parallel.ids not in schema:
+            raise no_field(self._parallel.ids, schema)
+        return {**schema, self.field_name: replace(schema[self.field_name], parallel=self._parallel)}
+
+    def describe(self) -> Mapping[str, Any]:
+        arguments = {"field_name": self.field_name, "ids_field": self._parallel.ids, "pad_val": self._parallel.fill}
+        return {"pipe": f"DataBundle.{self.method}", "arguments": arguments}
 
 
 class AddSeqLen(FieldStage):
     method = "add_seq_len"
 
     def __call__(self, batch: Batch) -> Batch:
-        column = column_of(batch, self.field_name)
+        column = batch.column(self.field_name)
         if is_list(column.type) and not column.null_count:
             return batch.with_field(self.writes[0], column.value_lengths().cast(pa.int64()))
         lengths: list[int] = []
@@ -141,6 +176,3 @@ class AddSeqLen(FieldStage):
             except TypeError as error:
                 raise RowError(len(lengths), error) from None
         return batch.with_field(self.writes[0], pa.array(lengths, pa.int64()))
-
-    def marks_after(self, marks: Mapping[str, Marks]) -> dict[str, Marks]:
-        return dict(marks)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from databundle.tables.text_table import text_table
+
 
 class Instance(Mapping[str, Any]):
     """Maps field names to cells. One that was read from a DataSet is a copy of the row."""
@@ -33,6 +35,4 @@ class Instance(Mapping[str, Any]):
         return type(self)(**self.fields)
 
     def __repr__(self) -> str:
-        from databundle.tables.display import text_table
-
         return text_table(list(self.fields), [self.fields])

@@ -13,22 +13,21 @@ import shutil
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
-from databundle.arrays.batch import BadRecord, Batch, Source
+from databundle.arrays.batch import BadRecord, Batch
 from databundle.arrays.boxing import Shelf
 from databundle.arrays.cells import has_boxes, to_cells, to_column
-from databundle.arrays.ids import Marks
 from databundle.base.errors import DataBundleError, InputError, UnavailableError, UsageError
-from databundle.layout.arrangement import Arrangement
+from databundle.recipe import reading
 from databundle.recipe.partition import InputFile, Origin, hold
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe
 from databundle.tables.collator import Collator
-from databundle.tables.table import flowing
+from databundle.tables.stored_schema import decode_schema, encode_schema
+from databundle.tokenizers import TokenVocabulary
 from databundle.vocab.vocabulary import Vocabulary
 
 _FORMAT = "databundle"
@@ -36,7 +35,7 @@ _VERSION = 1
 _INDEX = "bundle.json"
 _DATA_FOLDER = re.compile("data-[0-9a-f]{32}")
 
-Splits = Mapping[str, tuple[Stream, Collator]]
+Splits = Mapping[str, tuple[Recipe, Collator]]
 
 
 class _NotSavedError(InputError, FileNotFoundError):
@@ -58,8 +57,8 @@ def save(path: str | os.PathLike[str], splits: Splits, vocabs: Mapping[str, Voca
             "data": data.name,
             "vocabs": [_write_vocab(data / f"vocab-{n}.json", *entry) for n, entry in enumerate(vocabs.items())],
             "splits": [
-                {"name": name, "collator": collators[name], **_write_split(data, number, name, stream)}
-                for number, (name, (stream, _)) in enumerate(splits.items())
+                {"name": name, "collator": collators[name], **_write_split(data, number, name, recipe)}
+                for number, (name, (recipe, _)) in enumerate(splits.items())
             ],
         }
         _write_text(data / _INDEX, json.dumps(index))
@@ -94,12 +93,12 @@ def _write_vocab(path: Path, field_name: str, vocab: Vocabulary) -> dict[str, An
     return {"field": field_name, "kind": "tokenizer" if hasattr(vocab, "tokenizer") else "words"}
 
 
-def _write_split(data: Path, number: int, split: str, stream: Stream) -> dict[str, Any]:
+def _write_split(data: Path, number: int, split: str, recipe: Recipe) -> dict[str, Any]:
     writers: dict[bytes, tuple[int, Any]] = {}  # An Arrow file has one schema, and batches may differ in theirs.
     names: dict[str, None] = {}
     entries = []
     with contextlib.ExitStack() as stack:
-        for batch in flowing(stream):
+        for batch in reading.batches(recipe):
             _refuse_objects(batch, split)
             if (schema := batch.rows.schema.serialize().to_pybytes()) not in writers:
                 file = stack.enter_context(_durable(data / f"{number}-{len(writers)}.arrow"))
@@ -108,15 +107,21 @@ def _write_split(data: Path, number: int, split: str, stream: Stream) -> dict[st
             writer.write_batch(batch.rows)
             names |= dict.fromkeys(batch.fields if len(batch) else ())
             counts = [[*key, count] for key, count in batch.counts.items()]
-            entries.append({"file": file_number, "rows": len(batch), "counts": counts, "bad": batch.bad})
-    after, _ = stream.stored([])
+            entries.append(
+                {
+                    "file": file_number,
+                    "rows": len(batch),
+                    "counts": counts,
+                    "bad": [record.to_json() for record in batch.bad],
+                }
+            )
     return {
-        "fields": list(names or after.fields()),
-        "marks": {name: asdict(marks) for name, marks in after.marks.items()},
-        "shard_size": after.arrangement.shard_size,
-        "inputs": after.origin.files,
-        "max_errors": after.origin.max_errors,
-        "applied": after.origin.applied,
+        "fields": list(names or recipe.fields()),
+        "marks": encode_schema(recipe.schema),
+        "shard_size": recipe.shard_size,
+        "inputs": [[file.name, file.size, file.fingerprint] for file in recipe.origin.files],
+        "max_errors": recipe.origin.max_errors,
+        "applied": recipe.history(),
         "batches": entries,
     }
 
@@ -174,12 +179,10 @@ def _read_vocab(path: Path, entry: Mapping[str, Any]) -> Vocabulary:
     state = json.loads(path.read_bytes())
     if entry["kind"] == "words":
         return Vocabulary.from_state(state)
-    from databundle.tokenizers import TokenVocabulary
-
     return TokenVocabulary.from_state(state)
 
 
-def _read_split(data: Path, number: int, split: Mapping[str, Any]) -> Stream:
+def _read_split(data: Path, number: int, split: Mapping[str, Any]) -> Recipe:
     readers: dict[Path, Iterator[pa.RecordBatch]] = {}
     batches = []
     for entry in split["batches"]:
@@ -191,12 +194,7 @@ def _read_split(data: Path, number: int, split: Mapping[str, Any]) -> Stream:
             raise ValueError(f"{path.name} lacks rows")
         rows.validate()
         counts = Counter({(field_name, what): count for field_name, what, count in entry["counts"]})
-        batches.append(Batch(rows, counts, tuple(BadRecord(Source(*source), *rest) for source, *rest in entry["bad"])))
-    marks = {
-        name: Marks(**each | {"head": tuple(each["head"]), "tail": tuple(each["tail"])})
-        for name, each in split["marks"].items()
-    }
-    files = tuple(InputFile(*file) for file in split["inputs"])
-    origin = Origin(files, max_errors=split["max_errors"], applied=tuple(split["applied"]))
-    arrangement = Arrangement(shard_size=split["shard_size"])
-    return Stream(hold(batches), tuple(split["fields"]), origin, marks=marks, arrangement=arrangement)
+        batches.append(Batch(rows, counts, tuple(map(BadRecord.from_json, entry["bad"]))))
+    files, applied = tuple(InputFile(*file) for file in split["inputs"]), tuple(split["applied"])
+    origin = Origin(files, max_errors=split["max_errors"], applied=applied, shard_size=split["shard_size"])
+    return Recipe(hold(batches), decode_schema(split["fields"], split["marks"], applied), origin)

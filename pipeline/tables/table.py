@@ -1,12 +1,10 @@
-"""Rows by number: the side of a DataSet that indexes and edits, over a Stream that only flows."""
+"""Rows by number: the side of a DataSet that indexes and edits, over a recipe whose rows only flow."""
 
 from __future__ import annotations
 
 import operator
-import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
 from itertools import accumulate, chain
 from typing import Any, SupportsIndex
 
@@ -15,11 +13,11 @@ import pyarrow as pa
 from databundle.arrays.batch import Batch
 from databundle.arrays.boxing import Shelf
 from databundle.arrays.cells import cell_reader, to_cells, to_column
-from databundle.arrays.ids import Marks
+from databundle.arrays.tokens import with_new_cells
 from databundle.base.settings import batch_bytes
 from databundle.base.terminal import counted
-from databundle.recipe.partition import HeldChunk, HeldPartition, Origin, hold
-from databundle.recipe.stream import Stream
+from databundle.recipe import reading
+from databundle.recipe.recipe import Recipe
 from databundle.tables.refusals import MismatchError, NoRowError, checked_name, no_field
 from databundle.tables.snapshots import snapshot
 
@@ -28,57 +26,9 @@ _ROWS_PER_BLOCK = 8192  # One odd cell boxes its block, not its whole column.
 _MOST_UNWRITTEN = 8 * _ROWS_PER_BLOCK
 _SMALL_BATCH = 128
 
-in_user_function = threading.local()  # `.now` is true while this thread has the turn to run lazy functions.
-
-
-@dataclass(frozen=True)
-class _OriginWithObjects(Origin):
-    """An origin passes to every stream that derives from its own, so the objects live as long as their cells."""
-
-    shelves: tuple[Shelf, ...] = field(default=(), repr=False)
-
-
-def shelves_of(stream: Stream) -> tuple[Shelf, ...]:
-    return stream.origin.shelves if isinstance(stream.origin, _OriginWithObjects) else ()
-
-
-def holding(stream: Stream, batches: Iterable[Batch], names: Iterable[str], *shelves: Shelf) -> Stream:
-    """`stream` with other batches for its rows. Its stages count as applied to them."""
-    origin = replace(stream.origin, arguments=None, applied=stream.history())
-    if kept := tuple(dict.fromkeys(shelf for shelf in (*shelves_of(stream), *shelves) if shelf.objects)):
-        origin = _OriginWithObjects(**{part.name: getattr(origin, part.name) for part in fields(Origin)}, shelves=kept)
-    return replace(stream, partitions=hold(batches), source_fields=tuple(names), origin=origin, stages=())
-
-
-def voided(stream: Stream, names: Iterable[str]) -> Stream:
-    """Forget what the pipes had done to fields that were rewritten."""
-    void = {name: Marks(key=stream.marks[name].key) for name in names if name in stream.marks}
-    return replace(stream, marks={**stream.marks, **void})
-
-
-def held_batches(stream: Stream) -> list[Batch] | None:
-    """The batches, if there is nothing left to read or run."""
-    if stream.stages or stream.arrangement.moves_rows:
-        return None
-    if not all(isinstance(partition, HeldPartition) for partition in stream.partitions):
-        return None
-    return [chunk.batch for part in stream.partitions for chunk in part.chunks() if isinstance(chunk, HeldChunk)]
-
-
-def flowing(stream: Stream) -> Iterator[Batch]:
-    """All the batches. Inside a lazy function they come on this thread, as others would wait for ever for a turn."""
-    if (held := held_batches(stream)) is not None:
-        return iter(held)
-    return stream.batches(1 if getattr(in_user_function, "now", False) else None)
-
-
-def column_of(batch: Batch, name: str) -> pa.Array:
-    """A field may be absent from some of a stream's batches."""
-    return batch[name] if name in batch else pa.nulls(len(batch))
-
 
 def records(batch: Batch, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    columns = [column_of(batch, name) for name in names]
+    columns = [batch.column(name) for name in names]
     for start in range(0, len(batch), ROWS_AT_ONCE):
         cells = [to_cells(column.slice(start, ROWS_AT_ONCE)) for column in columns]
         yield from (dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True))
@@ -101,10 +51,10 @@ def to_batches(columns: Mapping[str, Sequence[Any]], shelf: Shelf) -> list[Batch
 class Rows:
     """Held batches, and the edits and new rows that have not been written into batches yet."""
 
-    def __init__(self, stream: Stream, batches: list[Batch]) -> None:
-        self.stream = stream
+    def __init__(self, recipe: Recipe, batches: list[Batch]) -> None:
+        self.recipe = recipe
         self.batches = batches
-        self.fields = stream.fields()
+        self.fields = recipe.fields()
         self.starts = list(accumulate(map(len, batches), initial=0))
         self.edits: dict[int, dict[str, Any]] = {}
         self.added: list[dict[str, Any]] = []
@@ -125,7 +75,7 @@ class Rows:
             return {name: snapshot(self.added[row - self.starts[-1]][name]) for name in names}
         number = bisect_right(self.starts, row) - 1
         if (readers := self._readers.get(number)) is None:
-            readers = {name: cell_reader(column_of(self.batches[number], name)) for name in self.fields}
+            readers = {name: cell_reader(self.batches[number].column(name)) for name in self.fields}
             self._readers[number] = readers
         edited, place = self.edits.get(row, {}), row - self.starts[number]
         return {name: snapshot(edited[name]) if name in edited else readers[name](place) for name in names}
@@ -138,7 +88,7 @@ class Rows:
             self.edits.setdefault(row, {}).update(cells)
 
     def cells(self, name: str) -> Iterator[Any]:
-        columns = (column_of(batch, name) for batch in self.batches)
+        columns = (batch.column(name) for batch in self.batches)
         held = chain.from_iterable(
             to_cells(column.slice(start, ROWS_AT_ONCE))
             for column in columns
@@ -151,8 +101,8 @@ class Rows:
             )
         return chain(held, (snapshot(row[name]) for row in self.added))
 
-    def written(self) -> Stream:
-        """A stream with the edits and new rows in it."""
+    def written(self) -> Recipe:
+        """A recipe with the edits and new rows in it."""
         shelf, batches, added = Shelf(), list(self.batches), self.added
         changes: dict[str, dict[int, dict[int, Any]]] = {}  # By field, batch and row.
         for row, cells in self.edits.items():
@@ -161,14 +111,14 @@ class Rows:
                 changes.setdefault(name, {}).setdefault(number, {})[row - self.starts[number]] = cell
         for name, by_batch in changes.items():
             for number, batch in enumerate(batches):
-                column = column_of(batch, name)
+                column = batch.column(name)
                 if edited := by_batch.get(number):
                     column = to_column([edited.get(row, cell) for row, cell in enumerate(to_cells(column))], shelf)
-                batches[number] = batch.with_field(name, column)  # Every batch loses the field's companions.
+                batches[number] = with_new_cells(batch, name, column) if edited else batch
         if added and batches and self._may_grow(batches[-1]):
             added = [*records(batches.pop(), self.fields), *added]
         batches += to_batches({name: [row[name] for row in added] for name in self.fields}, shelf)
-        return holding(voided(self.stream, self.fields if added else changes), batches, self.fields, shelf)
+        return self.recipe.voiding(self.fields if added else changes).holding(batches, self.fields, shelf)
 
     def _may_grow(self, batch: Batch) -> bool:
         """Appending and reading in turn must not leave a batch for every row."""
@@ -178,32 +128,27 @@ class Rows:
 class Table:
     """The changing content of one DataSet."""
 
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
 
     @property
-    def stream(self) -> Stream:
+    def recipe(self) -> Recipe:
         if self._rows is not None and (self._rows.edits or self._rows.added):
-            self.stream = self._rows.written()
-        return self._stream
+            self.recipe = self._rows.written()
+        return self._recipe
 
-    @stream.setter
-    def stream(self, stream: Stream) -> None:
-        self._stream = stream
+    @recipe.setter
+    def recipe(self, recipe: Recipe) -> None:
+        self._recipe = recipe
         self._rows: Rows | None = None
         self._length: int | None = None
-        self._fields: list[str] | None = None
 
     @property
     def is_lazy(self) -> bool:
-        return self._rows is None and held_batches(self._stream) is None
+        return self._rows is None and reading.ready_batches(self._recipe) is None
 
     def fields(self) -> list[str]:
-        if self._rows is not None:
-            return self._rows.fields
-        if self._fields is None:
-            self._fields = self._stream.fields()
-        return self._fields
+        return self._recipe.fields() if self._rows is None else self._rows.fields
 
     def require(self, field_name: str) -> None:
         if field_name not in self.fields():
@@ -212,29 +157,24 @@ class Table:
     def known_length(self) -> int | None:
         if self._rows is not None:
             return len(self._rows)
-        return self._stream.known_length() if self._length is None else self._length
+        return reading.known_length(self._recipe) if self._length is None else self._length
 
     def __len__(self) -> int:
         if (length := self.known_length()) is None:
-            length = len(self.rows()) if getattr(in_user_function, "now", False) else self._stream.count_rows()
+            length = reading.count_rows(self._recipe)
         self._length = length
         return length
 
     def rows(self) -> Rows:
-        """Random access, for which the pending stages run once."""
+        """Random access, for which the pending steps run once. The recipe stays as it is."""
         if self._rows is None:
-            stream = self._stream
-            if (batches := held_batches(stream)) is None:
-                stream, batches = stream.stored(flowing(stream))
-                names = dict.fromkeys(name for batch in batches if len(batch) for name in batch.fields)
-                stream = replace(stream, source_fields=tuple(names or self.fields()))
-            self._stream, self._rows = stream, Rows(stream, batches)
+            self._rows = Rows(self._recipe, reading.kept_batches(self._recipe))
         return self._rows
 
     def written_rows(self) -> Rows:
         """As `rows`, with all of them in the batches."""
         if self._rows is not None and (self._rows.edits or self._rows.added):
-            self.stream = self._rows.written()
+            self.recipe = self._rows.written()
         return self.rows()
 
     def append(self, row: Mapping[str, Any]) -> None:
@@ -256,7 +196,12 @@ def distinct(tables: Mapping[str, Table]) -> dict[Table, str]:
     return names
 
 
-def change_all(tables: Mapping[str, Table], change: Callable[[Table, str], Stream]) -> None:
-    """Give each table the stream that `change(table, split)` makes, or on failure none of them."""
-    for table, stream in [(table, change(table, split)) for table, split in distinct(tables).items()]:
-        table.stream = stream
+def read_together(tables: Mapping[str, Table]) -> None:
+    """Before all the rows of several tables are needed: the sides of a split read their source once."""
+    reading.keep_shared(table.recipe for table in distinct(tables))
+
+
+def change_all(tables: Mapping[str, Table], change: Callable[[Table, str], Recipe]) -> None:
+    """Give each table the recipe that `change(table, split)` makes, or on failure none of them."""
+    for table, recipe in [(table, change(table, split)) for table, split in distinct(tables).items()]:
+        table.recipe = recipe

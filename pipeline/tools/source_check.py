@@ -1,21 +1,24 @@
 """Encodes a sample of the source again, with no fast path, and compares it with what was written."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from databundle.arrays.batch import LINE, Batch, Source
-from databundle.arrays.ids import Ids, Tokens
+from databundle.arrays.batch import HIDDEN, LINE, POSITION, Batch, Source
+from databundle.arrays.ids import Ids
+from databundle.arrays.tokens import Tokens
+from databundle.base.errors import UsageError
 from databundle.formats.shard import fault
-from databundle.layout.arrangement import Arrangement
-from databundle.recipe.partition import HeldChunk
-from databundle.recipe.stage import Stage, process
-from databundle.recipe.stream import Stream
+from databundle.recipe import reading
+from databundle.recipe.moves import Packing, Side
+from databundle.recipe.partition import hold
+from databundle.recipe.recipe import Cache, Recipe, recipe_of
+from databundle.recipe.scans import Scanning
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
-from databundle.tables.dataset import stream_of
 from databundle.tools.pair_checks import locate_provenance
 from databundle.tools.stored_run import StoredPair, StoredRun
 
@@ -39,31 +42,40 @@ class _Sample(NamedTuple):
         return (len(encoded) == end) == self.last and np.array_equal(encoded[self.offset : end], self.ids)
 
 
-class _KeepDamaged(Stage):
-    """Lets rows with a lone surrogate through, to be repaired after the sample is drawn."""
+_POSITION_IN_INPUT = HIDDEN + "position in input"
 
-    def __init__(self, field: str) -> None:
-        self.repairs = field
+
+class _KeepPositions(Stage):
+    """A Scan's verdicts go by a row's position in the whole input, which its position in a sample is not."""
+
+    needs_positions = True
 
     def __call__(self, batch: Batch) -> Batch:
-        return batch
+        return batch.with_field(_POSITION_IN_INPUT, batch[POSITION])
+
+
+class _RestorePositions(Stage):
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.with_field(POSITION, batch[_POSITION_IN_INPUT])
 
 
 def check_source(run: StoredRun, source: DataBundle) -> int:
     """Returns the size of the sample."""
     wanted: dict[Place, list[_Sample]] = defaultdict(list)
     assert run.manifest
-    inputs = {Source(name).key for reading in run.manifest["run"]["readings"] for name in reading["inputs"]}
+    inputs = {Source(name).key for each in run.manifest["run"]["readings"] for name in each["inputs"]}
     for place, sample in _draw(run):
         # A pair from elsewhere that was merged in has no source but itself.
         if not place[0].file.endswith(".bin") or Source(place[0].file).key in inputs:
             wanted[place].append(sample)
     count, seen = sum(map(len, wanted.values())), set()
-    streams = {(id(s.partitions), *map(id, s.stages)): s for s in map(stream_of, source.datasets.values())}
-    for batch in (batch for stream in streams.values() for batch in _encode(stream, list(wanted))):
-        for row in range(len(batch)):
-            seen.add(place := batch.place(row))
-            wanted[place] = [sample for sample in wanted[place] if not sample.matches(_ids(batch, sample.field, row))]
+    for recipe in map(recipe_of, source.datasets.values()):
+        fields = {sample.field for samples in wanted.values() for sample in samples}
+        documents, names = _unmoved(recipe, fields & recipe.schema.keys())
+        for batch in _encode(documents, list(wanted)):
+            for row in range(len(batch)):
+                seen.add(place := batch.place(row))
+                wanted[place] = [s for s in wanted[place] if not s.matches(_ids(batch, names.get(s.field), row))]
     for (origin, line), samples in wanted.items():
         for sample in samples:
             problem = "gives other ids" if (origin, line) in seen else "was not found in the source"
@@ -72,8 +84,12 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
     return count
 
 
-def _ids(batch: Batch, field: str, row: int) -> Ids:
-    return Tokens.read(replace(batch, rows=batch.rows.slice(row, 1)), field).ids if field in batch else np.zeros(0)
+def _ids(batch: Batch, field: str | None, row: int) -> Ids:
+    return (
+        Tokens.read(replace(batch, rows=batch.rows.slice(row, 1)), field).ids
+        if field and field in batch
+        else np.zeros(0)
+    )
 
 
 def _draw(run: StoredRun) -> Iterator[tuple[Place, _Sample]]:
@@ -93,11 +109,31 @@ def _draw(run: StoredRun) -> Iterator[tuple[Place, _Sample]]:
                 yield (Source(row["file"], row["member"], row["unit"]), row["line"]), sample
 
 
-def _encode(stream: Stream, places: Sequence[Place]) -> Iterator[Batch]:
-    keepers = tuple(_KeepDamaged(stage.repairs) for stage in stream.stages if stage.repairs)
-    plain, chosen = [stage.plain() for stage in stream.stages], set(places)
-    lines = [line for _, line in places]
-    for batch in replace(stream, stages=keepers, arrangement=Arrangement()).unarranged():
+def _unmoved(recipe: Recipe, fields: Iterable[str]) -> tuple[Recipe, dict[str, str]]:
+    """The recipe up to any Pack, without the reordering that no Scan has seen, and what it calls the fields."""
+    names = {name: name for name in fields}
+    steps = list(recipe.steps)
+    if packs := [number for number, step in enumerate(steps) if isinstance(step, Packing)]:
+        if len(packs) > 1 or not all(recipe.schema[name].packed_length for name in names):
+            raise UsageError("Rows that were changed after Pack cannot be traced to their source. Leave out --source.")
+        for step in reversed(steps[packs[0] :]):
+            names = {name: step.name_before(known) for name, known in names.items()}
+        steps = steps[: packs[0]]
+    scanned = max((number for number, step in enumerate(steps, 1) if isinstance(step, Scanning)), default=0)
+    unmoved = replace(list(recipe.lineage())[-1 - scanned], cache=Cache())
+    for step in steps[scanned:]:
+        if isinstance(step, Stage | Side):
+            unmoved = unmoved.then(step)
+    return unmoved, names
+
+
+def _encode(recipe: Recipe, places: Sequence[Place]) -> Iterator[Batch]:
+    """The rows from some places. All the input is read, but only they go through the stages."""
+    route, chosen, lines = reading.route_of(recipe, cached=False), set(places), [line for _, line in places]
+    whole = route.as_pass()
+    bare = replace(whole, stages=(_KeepPositions(),))
+    plain = replace(whole, stages=(_RestorePositions(), *(stage.plain() for stage in whole.stages)))
+    for batch in bare.batches():
         near = np.flatnonzero(np.isin(batch[LINE].to_numpy(), lines)).tolist()
         if rows := [row for row in near if batch.place(row) in chosen]:
-            yield process(HeldChunk(replace(batch, rows=batch.rows.take(rows), bad=())), plain, skip_bad=True)
+            yield from replace(plain, partitions=hold([Batch(batch.rows.take(rows))])).batches(1)

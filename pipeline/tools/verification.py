@@ -11,6 +11,7 @@ from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import progress_bar
 from databundle.formats.catalog import writer_of
+from databundle.run.flattening import UNTRACED_ROWS
 from databundle.store.manifest import Pair, damaged
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary
@@ -110,7 +111,7 @@ def _check_counts(run: StoredRun) -> None:
             raise InputError(f"{name} gives other counts for {pair.name} than its index does. One has been changed.")
     for key, counts in run.manifest["counts"].items():
         records = [record for record in run.manifest["pairs"] if record["key"] == key]
-        stored = _documents_held(run, records)
+        stored = None if UNTRACED_ROWS in counts["other"] else _documents_held(run, records)
         stored = counts["written"] if stored is None else stored
         dropped = sum(counts["dropped"].values())
         if stored != counts["written"] or counts["records_read"] != stored + dropped:
@@ -124,7 +125,8 @@ def _documents_held(run: StoredRun, records: list[Pair]) -> int | None:
     """The source documents in the pairs of one key, or None if that cannot be compared with the count written."""
     assert run.manifest
     described = run.manifest["run"]
-    if not any(split["packing"] for reading in described["readings"] for split in reading["splits"].values()):
+    packed = any(split["packing"] for reading in described["readings"] for split in reading["splits"].values())
+    if not (packed or any(record["promises"]["packed_length"] for record in records)):
         return sum(record["documents"] for record in records)
     # A merge may have counted packed rows as documents. It is never repeatable, and never makes numbered shards.
     numbered = any(re.search(rf"_\d{{5,}}_{re.escape(r['key'])}_[a-z]+$", r["name"]) for r in records)
@@ -139,6 +141,8 @@ def _documents_held(run: StoredRun, records: list[Pair]) -> int | None:
             last, offsets, tokens = (np.asarray(rows[name]) for name in ("last", "offset", "tokens"))
             held += int(last.sum())
             missing += int((offsets + tokens)[last].sum() - tokens.sum())
-    if missing:
+    if missing and not any(
+        what.startswith("packed rows dropped") for what in run.manifest["counts"][records[0]["key"]]["other"]
+    ):
         raise damaged(run.places, "its pairs hold only parts of some documents")
     return held

@@ -6,18 +6,16 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count, filterfalse, islice
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 
 from databundle.base.errors import InputError, UsageError
+from databundle.recipe import reading
+from databundle.recipe.recipe import HasRecipe, Recipe, recipe_of, set_recipe
 from databundle.vocab import vocabulary_file
 from databundle.vocab.vocabulary_file import Stored
 from databundle.vocab.words import IndexFields, count_words, not_in_vocabulary
-
-if TYPE_CHECKING:
-    from databundle.recipe.stream import Stream
-    from databundle.tables.dataset import DataSet
 
 
 class Vocabulary:
@@ -151,31 +149,31 @@ class Vocabulary:
 
     def from_dataset(
         self,
-        *datasets: DataSet,
+        *datasets: HasRecipe,
         field_name: str | Sequence[str],
-        no_create_entry_dataset: DataSet | Sequence[DataSet] | None = None,
+        no_create_entry_dataset: HasRecipe | Sequence[HasRecipe] | None = None,
     ) -> Self:
         """Count the words of some fields. A cell is one word (a str is not split), a list, or a list of lists."""
         fields, others = _names(field_name), no_create_entry_dataset
         flagged = others if isinstance(others, Sequence) else [] if others is None else [others]
-        streams = [_streams(group, fields) for group in (datasets, flagged)]
-        counts, flagged_counts = [count_words(group, fields) for group in streams]
+        recipes = [_recipes(group, fields) for group in (datasets, flagged)]
+        counts, flagged_counts = [count_words(group, fields) for group in recipes]
         return self.update(counts).update(flagged_counts, no_create_entry=True)
 
     def index_dataset(
-        self, *datasets: DataSet, field_name: str | Sequence[str], new_field_name: str | Sequence[str] | None = None
+        self, *datasets: HasRecipe, field_name: str | Sequence[str], new_field_name: str | Sequence[str] | None = None
     ) -> Self:
         """Replace words with their indexes, in cells of the same shape. On failure no dataset is changed."""
-        from databundle.tables.dataset import set_stream
-
         fields = _names(field_name)
         new_fields = fields if new_field_name is None else _names(new_field_name)
         if len(fields) != len(new_fields):
             raise UsageError(f"Give one new field name for each of {fields}, not {new_fields}.")
         stage = IndexFields(self.word2idx, self.unknown_idx, dict(zip(new_fields, fields, strict=True)))
-        indexed = [stream.then(stage).stored()[0] for stream in _streams(datasets, fields)]
-        for dataset, stream in zip(datasets, indexed, strict=True):
-            set_stream(dataset, stream)
+        pending = [recipe.then(stage) for recipe in _recipes(datasets, fields)]
+        reading.keep_shared(pending)
+        indexed = [each.holding(reading.kept_batches(each), each.schema) for each in pending]
+        for dataset, recipe in zip(datasets, indexed, strict=True):
+            set_recipe(dataset, recipe)
         return self
 
     def save(self, filepath: str | os.PathLike[str] | IO[str]) -> None:
@@ -219,15 +217,13 @@ def _names(field_name: str | Sequence[str]) -> list[str]:
     return [field_name] if isinstance(field_name, str) else list(field_name)
 
 
-def _streams(datasets: Iterable[DataSet], fields: Sequence[str]) -> list[Stream]:
-    from databundle.tables.dataset import DataSet, stream_of
-
-    streams = []
+def _recipes(datasets: Iterable[HasRecipe], fields: Sequence[str]) -> list[Recipe]:
+    recipes = []
     for number, dataset in enumerate(datasets, 1):
-        if not isinstance(dataset, DataSet):
+        if not isinstance(dataset, HasRecipe):
             raise TypeError(f"Expected a DataSet, not {type(dataset).__name__}. Pass each one as its own argument.")
-        streams.append(stream_of(dataset))
-        known = streams[-1].fields()
+        recipes.append(recipe_of(dataset))
+        known = recipes[-1].fields()
         if missing := [name for name in fields if name not in known]:
             raise _MissingFieldError(f"Dataset {number} has no field {missing[0]!r}. Its fields are {sorted(known)}.")
-    return streams
+    return recipes

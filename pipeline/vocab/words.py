@@ -22,10 +22,11 @@ from databundle.arrays.batch import Batch
 from databundle.arrays.cells import to_cells, to_column
 from databundle.arrays.ids import Offsets, is_list, unnest
 from databundle.base.errors import InputError, RowError
-from databundle.base.settings import batch_bytes, core_count
-from databundle.execution.local import ordered_map
-from databundle.recipe.stage import Stage
-from databundle.recipe.stream import Stream
+from databundle.base.settings import batch_bytes
+from databundle.execution.choice import choose
+from databundle.recipe import reading
+from databundle.recipe.recipe import Recipe
+from databundle.recipe.steps import Move, Stage
 from databundle.vocab.word_slots import WordSlots
 
 _MAX_DEPTH = 2
@@ -181,17 +182,17 @@ class _Tally:
 
 
 def count_words(
-    streams: Iterable[Stream], fields: Sequence[str], *, split: bool = False, workers: int | None = None
+    recipes: Iterable[Recipe], fields: Sequence[str], *, split: bool = False, workers: int | None = None
 ) -> Counter[Any]:
     """How often each word occurs, in the order first seen."""
     tally = _Tally()
-    for stream in streams:
+    for recipe in recipes:
         rows_before = 0
-        batches = filter(len, stream.batches(workers))
+        batches = filter(len, reading.batches(recipe, workers))
         # Pending stages have threads and processes of their own.
-        threads = 1 if stream.stages else core_count() if workers is None else workers
+        is_busy = reading.ready_batches(recipe) is None and any(not isinstance(step, Move) for step in recipe.steps)
         try:
-            for rows, counted in ordered_map(partial(_count_batch, fields, split), batches, threads):
+            for rows, counted in choose(1 if is_busy else workers).map(partial(_count_batch, fields, split), batches):
                 tally.add(counted)
                 rows_before += rows
         except RowError as failure:
@@ -207,7 +208,7 @@ class IndexFields(Stage):
         self._table = table
         self._unknown = unknown
         self._sources = sources
-        self.writes = tuple(sources)
+        self.reads, self.writes = tuple(sources.values()), tuple(sources)
         self._slots: WordSlots | None = None
         with contextlib.suppress(UnicodeEncodeError):  # Arrow cannot hold a lone surrogate.
             self._slots = WordSlots(table) if set(map(type, table)) == {str} else None

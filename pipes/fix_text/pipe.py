@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from databundle.arrays.batch import Batch, unrepaired
 from databundle.arrays.ragged import Ragged
 from databundle.base.errors import RowError, UsageError
-from databundle.pipes.pipe import Pipe, change_streams
-from databundle.recipe.stage import Stage
+from databundle.pipes.pipe import Pipe, add_step
+from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 
 CHANGED = "documents changed by ftfy"
@@ -53,7 +53,7 @@ class FixText(Pipe):
         # Before any worker is forked, so that each need not import ftfy again.
         from databundle.pipes.fix_text import screen  # noqa: F401
 
-        return change_streams(data_bundle, self._stage.field_name, lambda stream: stream.then(self._stage))
+        return add_step(data_bundle, self._stage.field_name, self._stage)
 
 
 @dataclass
@@ -92,7 +92,7 @@ class _FixStage(Stage):
             fixed = pa.LargeListArray.from_arrays(offsets, fixed, mask=column.is_null())
             changed = np.unique(np.searchsorted(offsets, changed, "right"))
         batch = batch.without(unrepaired(self.field_name)).with_field(self.writes[0], fixed)
-        return batch.counted(CHANGED, len(changed), self.field_name)
+        return batch.counted(CHANGED, len(changed), self.writes[0])
 
     def _as_bytes(self, batch: Batch) -> pa.Array:
         """The field as large_binary or lists of it, with its lone surrogates put back."""

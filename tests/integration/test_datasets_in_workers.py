@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from databundle import DataBundle, DataSet
-from databundle.tables.dataset import stream_of
+from databundle.recipe.recipe import recipe_of
 
 torch = pytest.importorskip("torch")
 
@@ -31,7 +31,9 @@ def test_tensors_are_saved_without_pickle(tmp_path):
 def test_a_lazy_stage_runs_in_a_process_that_is_no_fork():
     cloudpickle = pytest.importorskip("cloudpickle")
     dataset = DataSet({"n": [1, 2]}).apply_field(lambda n: slice(n), "n", "objects", lazy=True)
-    code = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer).stored()[0], sys.stdout.buffer)"
-    sent = cloudpickle.dumps(stream_of(dataset))
+    code = (
+        "import pickle, sys, databundle as d; pickle.dump(d.DataSet(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+    )
+    sent = cloudpickle.dumps(recipe_of(dataset))
     reply = subprocess.run([sys.executable, "-c", code], input=sent, capture_output=True, check=True).stdout
-    assert DataSet(pickle.loads(reply))["objects"] == [slice(1), slice(2)]
+    assert pickle.loads(reply)["objects"] == [slice(1), slice(2)]

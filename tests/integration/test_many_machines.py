@@ -315,3 +315,24 @@ def test_a_node_is_killed_while_it_runs_a_users_function(start, cli, corpus, pai
     assert driver.wait(240) == 0, driver.stdout.read()
     cli(*preprocess(path, "local/a"))
     assert pairs_in("ray") == pairs_in("local") != {}
+
+
+DEDUPLICATE = """
+import sys
+from databundle import write_megatron
+from databundle.loaders import load
+from databundle.pipes import AppendEOD, Deduplicate, Tokenize
+
+path, address = sys.argv[1:]
+recipe = Deduplicate() | Tokenize("byte") | AppendEOD()
+write_megatron(recipe.process(load(path)), "local/a", num_proc=1)
+write_megatron(recipe.process(load(path)), "ray/a", executor="ray", ray_address=address)
+"""
+
+
+def test_ray_finds_copies_across_partitions(start, corpus, pairs_in, cluster, tmp_path):
+    path = corpus([f"text {n % 400} " * 8 for n in range(1000)])[0]
+    ends(start("-c", DEDUPLICATE, path, cluster[0]))
+    assert pairs_in(tmp_path / "ray") == pairs_in(tmp_path / "local") != {}
+    assert counts_in(tmp_path / "ray") == counts_in(tmp_path / "local")
+    assert counts_in(tmp_path / "ray")["text"]["dropped"] == {"exact duplicate": 600}

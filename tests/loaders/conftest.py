@@ -2,15 +2,16 @@ import pytest
 
 from databundle.arrays.cells import to_cells
 from databundle.loaders import load
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 
 class Reading:
     """All that one split gives."""
 
     def __init__(self, paths, split="train", **options):
-        self.stream = stream_of(load(paths, **options)[split])
-        self.batches = list(self.stream.batches())
+        self.recipe = recipe_of(load(paths, **options)[split])
+        self.batches = list(reading.batches(self.recipe))
         self.bad = [record for batch in self.batches for record in batch.bad]
         self.reasons = [(record.line, record.reason) for record in self.bad]
 

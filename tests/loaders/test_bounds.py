@@ -12,12 +12,12 @@ from databundle import write_megatron
 from databundle.base.errors import RecordError, UnsoundWorkError
 from databundle.loaders import load, partitions
 from databundle.pipes import Tokenize
-from databundle.recipe.stage import process
-from databundle.tables.dataset import stream_of
+from databundle.recipe.passes import Pass
+from databundle.recipe.recipe import recipe_of
 
 
 def partition_of(path, **options):
-    (partition,) = stream_of(load(path, **options)["train"]).partitions
+    (partition,) = recipe_of(load(path, **options)["train"]).partitions
     return partition
 
 
@@ -47,7 +47,7 @@ BAD = {
 def test_parsing_stops_at_the_bad_record_that_is_one_too_many(name, write, read, tmp_path):
     path = write(name, BAD[name]) if BAD[name] else save(tmp_path / name, ["a"] + [None] * 5000)
     options = {"on_error": "skip", "split_docs": "line"}
-    batch = process(next(partition_of(path, max_errors=3, **options).chunks()), (), skip_bad=True)
+    batch = next(Pass([partition_of(path, max_errors=3, **options)], max_errors=3).run({0: 0}, 1)).batch
     assert [record.line for record in batch.bad] == [2, 3, 4, 5]
     with pytest.raises(RecordError, match=r" 5: .*over 3 bad records"):
         read(path, max_errors=3, **options)
@@ -80,7 +80,7 @@ def test_very_short_records_come_in_several_batches_between_the_same_borders(nam
     assert (lines == 1 + np.arange(COUNT) * lines_each).all()
     assert sum(chunk.stored_bytes for chunk in chunks) == path.stat().st_size
     assert [chunk.ends_at_border for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
-    assert list(partition.chunks_after(1)) == []
+    assert list(partition.chunks_after(1)[1]) == []
 
 
 LONG = "x" * (1 << 20)

@@ -16,7 +16,8 @@ from databundle import DataBundle, DataSet, write_megatron
 from databundle.base.errors import InputError, UnsoundWorkError
 from databundle.loaders import files, load
 from databundle.pipes import Tokenize
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 TEXTS = [f"document {number:05} " * 8 for number in range(3000)]
 LINES = "".join(f'{{"text": "{text}"}}\n' for text in TEXTS).encode()
@@ -82,7 +83,7 @@ def aged(path):
 def test_a_change_in_the_middle_of_reading_is_named(name, change, write, monkeypatch):
     monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "30000")
     path = aged(write(name, FILES[name]))
-    batches = stream_of(load(path, split_docs="line", on_error="skip")["train"]).batches(1)
+    batches = reading.batches(recipe_of(load(path, split_docs="line", on_error="skip")["train"]), 1)
     next(batches)
     change(path)
     with pytest.raises(UnsoundWorkError, match=f"{name} has changed"):
@@ -93,17 +94,17 @@ def test_a_change_in_the_middle_of_reading_is_named(name, change, write, monkeyp
 @pytest.mark.parametrize("size", [20_000, len(LINES)])
 def test_a_change_after_loading_is_noticed_here_and_in_another_process(size, change, write):
     path = aged(write("a.txt", LINES[-size:]))
-    stream = stream_of(load(path)["train"])
-    stream.origin.check_unchanged()
+    recipe = recipe_of(load(path)["train"])
+    recipe.origin.check_unchanged()
     change(path)
     with pytest.raises(UnsoundWorkError, match=r"a\.txt has changed"):
-        stream.origin.check_unchanged()
+        recipe.origin.check_unchanged()
     with pytest.raises(UnsoundWorkError, match=r"a\.txt has changed"):
-        list(pickle.loads(pickle.dumps(stream.partitions[0])).chunks())
+        list(pickle.loads(pickle.dumps(recipe.partitions[0])).chunks())
 
 
 def test_a_file_that_has_gone_does_not_spoil_the_work_so_far(write):
-    origin = stream_of(load(path := write("a.txt", "a"))["train"]).origin
+    origin = recipe_of(load(path := write("a.txt", "a"))["train"]).origin
     path.unlink()
     with pytest.raises(InputError, match=r"a\.txt has gone") as caught:
         origin.check_unchanged()
@@ -111,20 +112,20 @@ def test_a_file_that_has_gone_does_not_spoil_the_work_so_far(write):
 
 
 def test_rows_that_are_held_need_no_file(write):
-    held, _ = stream_of(load(path := write("a.txt", "a"))["train"]).stored()
+    held = recipe_of(load(path := write("a.txt", "a"))["train"][:])
     path.unlink()
     held.origin.check_unchanged()
-    assert [batch["text"].to_pylist() for batch in held.batches()] == [["a"]]
+    assert [batch["text"].to_pylist() for batch in reading.batches(held)] == [["a"]]
 
 
 @pytest.mark.parametrize("change", [truncate, edit, append])
 def test_shards_that_change_after_loading(change, tmp_path):
     write_megatron(Tokenize("byte").process(DataBundle(datasets={"train": DataSet({"text": TEXTS})})), tmp_path / "a")
     path = aged(tmp_path / "a_text_document.bin")
-    stream = stream_of(load(tmp_path / "a")["train"])
-    chunk = next(stream.partitions[0].chunks())
+    recipe = recipe_of(load(tmp_path / "a")["train"])
+    chunk = next(recipe.partitions[0].chunks())
     change(path)
-    for action in (stream.origin.check_unchanged, chunk.read):
+    for action in (recipe.origin.check_unchanged, chunk.read):
         with pytest.raises(UnsoundWorkError, match=r"a_text_document\.bin has changed"):
             action()
 
@@ -133,7 +134,7 @@ def test_any_file_system_is_asked_again_after_the_reading(small_batches, monkeyp
     monkeypatch.setattr(files, "_REMOTE_BLOCK", 4096)
     memory, address = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/a.csv"
     memory.pipe(address, b"text\n" + b"a row\n" * 100)
-    batches = stream_of(load(address)["train"]).batches(1)
+    batches = reading.batches(recipe_of(load(address)["train"]), 1)
     next(batches)
     memory.pipe(address, b"text\n")
     with pytest.raises(UnsoundWorkError, match=r"a\.csv has changed"):

@@ -9,8 +9,9 @@ import pytest
 
 from databundle.base.errors import InputError, UsageError
 from databundle.loaders import CSVLoader, JsonLoader, Loader, load
+from databundle.recipe.recipe import recipe_of
 from databundle.scripts.input_options import add_input_arguments, default_prefix, load_input
-from databundle.tables.dataset import DataSet, stream_of
+from databundle.tables.dataset import DataSet
 
 
 @pytest.fixture
@@ -60,11 +61,11 @@ def test_a_folder_has_splits_only_if_every_file_names_one(names, splits, tree, c
 
 def test_a_run_leaves_its_own_input_as_it_was(tree, caplog):
     tree("d/a.txt")
-    before = stream_of(load("d", format="text", output_prefix="d/out")["train"]).origin
+    before = recipe_of(load("d", format="text", output_prefix="d/out")["train"]).origin
     tree("d/out_text_document.bin", "d/out_text_document.idx", "d/out.meta/manifest.json")
-    assert stream_of(load("d", format="text", output_prefix="d/out")["train"]).origin == before
+    assert recipe_of(load("d", format="text", output_prefix="d/out")["train"]).origin == before
     assert not caplog.text
-    assert stream_of(load(**before.arguments)["train"]).origin == before
+    assert recipe_of(load(**before.arguments)["train"]).origin == before
     with pytest.raises(UsageError, match="output of this run"):
         load("d/out.meta/manifest.json", output_prefix="d/out")
 
@@ -75,7 +76,7 @@ def test_arguments_read_the_same_from_another_folder(write, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path / "o[d],d")
     options = {"headers": ["t", "n"], "json_keys": "t", "columns": {"n": "label"}, "encoding": "cp1252"}
     bundle = load({"x": "a.*", "y": ["b.csv"]}, on_error="skip", **options)
-    origin = stream_of(bundle["x"]).origin
+    origin = recipe_of(bundle["x"]).origin
     monkeypatch.chdir("/")
     again = load(**json.loads(json.dumps(origin.arguments)))
     assert contents(again, "t") == contents(bundle, "t") == {"x": ["é"], "y": ["b"]}
@@ -90,9 +91,9 @@ def test_planning_opens_nothing_and_groups_small_files(tree, tmp_path, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(builtins, "open", None)
         patch.setattr(os, "open", None)
-        (partition,) = stream_of(load("d")["train"]).partitions
+        (partition,) = recipe_of(load("d")["train"]).partitions
     assert len(pickle.dumps(partition)) < 150 * (len(str(tmp_path)) + 100)
-    assert len(list(stream_of(load("t")["train"]).partitions[0].chunks())) == 1
+    assert len(list(recipe_of(load("t")["train"]).partitions[0].chunks())) == 1
 
 
 @pytest.mark.parametrize(

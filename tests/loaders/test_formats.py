@@ -19,7 +19,8 @@ from databundle import write_megatron
 from databundle.base.errors import InputError
 from databundle.loaders import compression, load
 from databundle.pipes import AppendEOD, Tokenize
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 try:
     from compression import zstd
@@ -169,7 +170,7 @@ def test_small_batches_sent_to_other_processes_give_the_same_documents(name, wri
     monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "101")
     monkeypatch.setattr(compression, "_INPUT_BYTES", 7)
     path = write(name, FILES[name]())
-    stream = stream_of(load(path)["train"])
+    stream = recipe_of(load(path)["train"])
     texts = []
     for partition in pickle.loads(pickle.dumps(stream.partitions)):
         chunks = pickle.loads(pickle.dumps(list(partition.chunks())))
@@ -243,7 +244,9 @@ def test_fuzzed_input_ends_in_valid_text_or_our_own_error(name, write):
         options = chance.choice([{}, {"split_docs": "paragraph"}, {"doc_separator": ","}, {"encoding": "gb18030"}])
         try:
             bundle = load(write(name, damaged(data, chance)), on_error="skip", **options)
-            texts = [text for batch in stream_of(bundle["train"]).batches(1) for text in batch["text"].to_pylist()]
+            texts = [
+                text for batch in reading.batches(recipe_of(bundle["train"]), 1) for text in batch["text"].to_pylist()
+            ]
         except InputError as error:
             assert name in str(error)
             refused += 1
@@ -292,7 +295,7 @@ def test_small_files_that_expand_hugely_are_streamed(write, tmp_path, monkeypatc
     monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "4096")
     for name in "ab":
         write(f"{name}.jsonl.zst", zst(b'{"text": "again"}\n' * 10_000))
-    (partition,) = stream_of(load(tmp_path)["train"]).partitions
+    (partition,) = recipe_of(load(tmp_path)["train"]).partitions
     chunks = list(partition.chunks())
     assert max(chunk.nbytes for chunk in chunks) < 8192
     assert sum(len(chunk.read()) for chunk in chunks) == 20_000

@@ -139,12 +139,12 @@ def test_max_errors_is_exact(write, read):
 
 def test_a_lone_surrogate_travels_with_its_row_beside_other_files(write, tmp_path):
     from databundle.loaders import load
-    from databundle.tables.dataset import stream_of
+    from databundle.recipe.recipe import recipe_of
 
     write("a.jsonl", '{"text": "a\\ud83d"}\n"b"')
     write("b.txt", "c")
     write("c.jsonl", '{"text": ["d", "e"]}')
-    (chunk,) = stream_of(load(tmp_path)["train"]).partitions[0].chunks()
+    (chunk,) = recipe_of(load(tmp_path)["train"]).partitions[0].chunks()
     batch = chunk.read()
     assert batch["text"].to_pylist() == [["a\ufffd"], ["b"], ["c"], ["d", "e"]]
     assert batch[unrepaired("text")].to_pylist() == [[b"a\xed\xa0\xbd"], None, None, None]
@@ -161,7 +161,7 @@ def test_columns_keep_their_types(write, read, any_batches):
     assert read(path, columns="label")["label"] == [1, 0]
     assert read(path, columns={"m.on": "day"}, on_error="skip")["day"] == ["2020-01-01"]
     everything = read(path, columns="*")
-    assert everything.stream.source_fields == ("text", "label", "m", "z")
+    assert everything.recipe.fields() == ["text", "label", "m", "z"]
     assert everything["z"] == [None, [2]]
 
 

@@ -16,7 +16,8 @@ from databundle import write_megatron
 from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError
 from databundle.loaders import files, load
 from databundle.pipes import Tokenize
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 DOCUMENTS = [f"document {number} " * 20 for number in range(100)]
 LINES = "".join(json.dumps({"text": text}) + "\n" for text in DOCUMENTS).encode()
@@ -83,8 +84,8 @@ def test_http_with_and_without_ranges(name, manner, host, read, small_batches, m
     monkeypatch.setattr(files, "_REMOTE_BLOCK", 4096)
     result = read(f"http://me:secret@{host}/{manner}/{name}?sig=secret")
     assert result.texts == DOCUMENTS
-    assert result.stream.origin.files[0].fingerprint == "v1"
-    assert "secret" not in repr((result.stream.origin, result.batches[0].place(0)))
+    assert result.recipe.origin.files[0].fingerprint == "v1"
+    assert "secret" not in repr((result.recipe.origin, result.batches[0].place(0)))
 
 
 @pytest.mark.parametrize(
@@ -136,8 +137,8 @@ def test_s3_ranges_folders_and_globs(s3_server, use_s3, read, small_batches):
     for name in FILES:
         result = read(f"s3://corpus/all/{name}")
         assert result.texts == DOCUMENTS
-        assert (len(result.stream.partitions) > 1) == (name != "a.jsonl.gz")
-    by_folder, by_glob = (stream_of(load(f"s3://corpus/{path}")["train"]).origin for path in ["all/", "*/a.*"])
+        assert (len(result.recipe.partitions) > 1) == (name != "a.jsonl.gz")
+    by_folder, by_glob = (recipe_of(load(f"s3://corpus/{path}")["train"]).origin for path in ["all/", "*/a.*"])
     assert by_folder.files == by_glob.files
     assert by_folder.files[0] == ("s3://corpus/all/a.jsonl", len(LINES), s3.info("corpus/all/a.jsonl")["ETag"])
     with pytest.raises(InputError, match="does not exist"):
@@ -148,7 +149,7 @@ def test_s3_ranges_folders_and_globs(s3_server, use_s3, read, small_batches):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_worker_counts_the_lines_before_a_bad_record(s3_server, use_s3, small_batches, monkeypatch, tmp_path):
-    monkeypatch.setattr("databundle.recipe.stream._LEAST_BYTES_TO_FORK", 0)
+    monkeypatch.setattr("databundle.execution.choice._LEAST_BYTES_TO_FORK", 0)
     s3 = use_s3(s3_server)
     s3.mkdir("damaged")
     s3.pipe("damaged/a.jsonl", b'{"text": "fine"}\n' * 1000 + b"{oops\n")
@@ -162,7 +163,7 @@ def test_an_object_that_is_replaced_by_one_of_its_size(when, s3_server, use_s3, 
     s3 = use_s3(s3_server)
     s3.mkdir(when)
     s3.pipe(f"{when}/a.jsonl", LINES)
-    batches = stream_of(load(f"s3://{when}/a.jsonl")["train"]).batches(1)
+    batches = reading.batches(recipe_of(load(f"s3://{when}/a.jsonl")["train"]), 1)
     if when == "during":
         next(batches)
     s3.pipe(f"{when}/a.jsonl", LINES.replace(b"doc", b"Doc"))
@@ -177,7 +178,7 @@ def test_s3_listings_go_past_a_thousand_keys(s3_server, use_s3):
     use_s3(s3_server).mkdir("many")
     for number in range(1005):
         s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object("many", f"{number:04}.txt", b"a")
-    found = stream_of(load("s3://many")["train"]).origin.files
+    found = recipe_of(load("s3://many")["train"]).origin.files
     assert [file.name for file in found] == [f"s3://many/{number:04}.txt" for number in range(1005)]
 
 

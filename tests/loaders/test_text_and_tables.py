@@ -68,9 +68,9 @@ def test_other_encodings_are_named_and_never_guessed(name, text, write, read):
 
 
 def test_a_huge_document_is_not_copied_into_its_batch(write):
-    from databundle.tables.dataset import stream_of
+    from databundle.recipe.recipe import recipe_of
 
-    chunk = next(stream_of(load(write("enwik8", "a" * 9_000_000))["train"]).partitions[0].chunks())
+    chunk = next(recipe_of(load(write("enwik8", "a" * 9_000_000))["train"]).partitions[0].chunks())
     as_read = pa.py_buffer(chunk.pieces[0].data)
     assert chunk.read()["text"].buffers()[2].address == as_read.address
 

@@ -9,7 +9,8 @@ import pytest
 
 from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError
 from databundle.loaders import load
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 TEXTS = [f"document {number:03}" for number in range(300)]
 LINES = "".join(f'"{text}"\n' for text in TEXTS).encode()
@@ -78,8 +79,8 @@ def server():
 
 def reader(server, name="a.jsonl", **options):
     """Loads now, and returns what reads the texts."""
-    stream = stream_of(load(f"{server.url}/{name}", on_error="skip", **options)["train"])
-    return lambda: [text for batch in stream.batches(1) for text in batch["text"].to_pylist()]
+    recipe = recipe_of(load(f"{server.url}/{name}", on_error="skip", **options)["train"])
+    return lambda: [text for batch in reading.batches(recipe, 1) for text in batch["text"].to_pylist()]
 
 
 FRAMINGS = {

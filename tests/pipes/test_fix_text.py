@@ -19,8 +19,8 @@ from databundle.pipes import FixText
 from databundle.pipes.fix_text import screen
 from databundle.pipes.fix_text.pipe import CHANGED, PROFILES
 from databundle.pipes.fix_text.rules import Rules, rules_for, to_re2
-from databundle.recipe.stream import Stream
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import Recipe, recipe_of
 
 DEFAULT = ftfy.TextFixerConfig(explain=False)
 
@@ -54,11 +54,11 @@ def quickly(documents, config=DEFAULT):
 
 
 def bundle_of(**columns):
-    return DataBundle(datasets={"train": DataSet(Stream.of([Batch(pa.record_batch(columns))]))})
+    return DataBundle(datasets={"train": DataSet(Recipe.of([Batch(pa.record_batch(columns))]))})
 
 
 def stage_of(pipe):
-    return stream_of(pipe.process(bundle_of(text=["a"]))["train"]).stages[0]
+    return recipe_of(pipe.process(bundle_of(text=["a"]))["train"]).steps[0]
 
 
 @pytest.fixture
@@ -215,7 +215,7 @@ def test_a_huge_document_keeps_its_tag_across_pieces(num_proc):
     lines = ("x" * 999 + "\n") * 5500
     text = f"&amp; sÃ³ “a”\n{lines}&amp;\n<{lines}&amp; sÃ³ “a”"
     bundle = FixText(new_field_name="fixed", num_proc=num_proc).process(bundle_of(text=["", text, "&amp;"]))
-    (batch,) = stream_of(bundle["train"]).batches()
+    (batch,) = reading.batches(recipe_of(bundle["train"]))
     assert batch["fixed"].to_pylist() == ["", f'& só "a"\n{lines}&\n<{lines}&amp; só "a"', "&"]
     assert batch["text"][1].as_py() == text
 

@@ -10,7 +10,7 @@ from databundle import DataBundle, DataSet, IndexedDataset, write_megatron
 from databundle.base.errors import InputError, UsageError
 from databundle.loaders import load
 from databundle.pipes import IndexWords
-from databundle.tables.dataset import stream_of
+from databundle.recipe.recipe import recipe_of
 from databundle.vocab.words import split_words
 
 
@@ -55,11 +55,11 @@ def test_refusals(bundle):
 
 
 def test_the_description_rebuilds_the_pipe(bundle):
-    twin = DataBundle(datasets={name: DataSet(stream_of(dataset)) for name, dataset in bundle.datasets.items()})
+    twin = DataBundle(datasets={name: DataSet(recipe_of(dataset)) for name, dataset in bundle.datasets.items()})
     IndexWords("text", "ids", split=True, min_freq=2).process(bundle)
-    description = stream_of(bundle["dev"]).history()[-1]
+    description = recipe_of(bundle["dev"]).history()[-1]
     IndexWords(**json.loads(json.dumps(description["arguments"]))).process(twin)
-    assert stream_of(twin["dev"]).history()[-1] == description
+    assert recipe_of(twin["dev"]).history()[-1] == description
 
 
 def test_every_character_splits_as_in_python():

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataSet, Vocabulary, load_tokenizer, pipes
-from databundle.arrays.ids import Fate, Marks, Tokens
+from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import InputError, UsageError
 from databundle.pipes import AppendEOD, Pad, Tokenize, Truncate
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 from databundle.tokenizers.conversion import definition_of
 
 BERT = "bert-base-uncased"
@@ -28,7 +29,7 @@ def run(pipe, cells, field="text", vocabs=None):
 
 
 def batches(bundle):
-    return list(stream_of(bundle.datasets["train"]).batches())
+    return list(reading.batches(recipe_of(bundle.datasets["train"])))
 
 
 def ids(bundle):
@@ -46,7 +47,7 @@ def counts(bundle):
 
 
 def marks(bundle):
-    return stream_of(bundle.datasets["train"]).marks["input_ids"]
+    return recipe_of(bundle.datasets["train"]).schema["input_ids"]
 
 
 def test_tokenize_records_what_it_did():
@@ -55,7 +56,7 @@ def test_tokenize_records_what_it_did():
     assert tokens(bundle).ids.dtype == np.uint16
     assert tokens(bundle).fates.tolist() == [WRITE, DROP, DROP, WRITE]
     assert tokens(bundle).text_bytes.tolist() == [6, 0, 0, 14]
-    assert marks(bundle) == Marks("text", eod=0, eod_appended=True)
+    assert (marks(bundle).key, marks(bundle).eod, marks(bundle).eod_appended) == ("text", 0, True)
     assert counts(bundle)["special-token strings in the text"] == 1
     assert (len(bundle.vocabs["input_ids"]), bundle.vocabs["input_ids"].padding_idx) == (50277, 1)
 
@@ -203,13 +204,13 @@ def test_bad_rows_are_named(make, cells, message):
 def test_description_rebuilds_the_pipes():
     texts = ["some words to cut short", "a"]
     bundle = run(Tokenize("gpt2", add_bos=True) | Truncate(5, "tail") | AppendEOD() | Pad(pad_token=0), texts)
-    stream = stream_of(bundle.datasets["train"])
-    history = json.loads(json.dumps(stream.history()))
+    recipe = recipe_of(bundle.datasets["train"])
+    history = json.loads(json.dumps(recipe.history()))
     assert history[0]["fingerprint"] == load_tokenizer("gpt2").fingerprint
     assert "tokenizers" in history[0]
     first, *others = (getattr(pipes, step["pipe"])(**step["arguments"]) for step in history)
     for pipe in others:
         first |= pipe
     assert ids(run(first, texts)) == ids(bundle)
-    plain = pickle.loads(pickle.dumps(stream.stages[0].plain()))
+    plain = pickle.loads(pickle.dumps(recipe.steps[0].plain()))
     assert plain(batches(bundle)[0]).counts["input_ids", "documents encoded by tokenizers"] == 2

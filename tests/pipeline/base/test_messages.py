@@ -73,7 +73,7 @@ def test_a_log_message_is_respelled_but_not_its_arguments(caplog):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_one_fault_names_flags_in_the_command_and_arguments_in_python(cli, corpus, small_batches, monkeypatch, workers):
-    monkeypatch.setattr("databundle.recipe.stream._LEAST_BYTES_TO_FORK", 0)
+    monkeypatch.setattr("databundle.execution.choice._LEAST_BYTES_TO_FORK", 0)
     path = corpus(name="my --seed 1.jsonl")[0]
     printed = cli("preprocess", "--input", path, "--tokenizer", "byte", "--pad", 2, "--workers", workers).err
     assert f"{path}, line 1: " in printed and "--max-length" in printed

@@ -9,7 +9,8 @@ from databundle.base.addresses import redact
 from databundle.base.errors import UsageError, WorkerDiedError
 from databundle.base.quantities import parse_count
 from databundle.base.settings import batch_bytes, core_count
-from databundle.execution.local import ordered_map, spread
+from databundle.execution.choice import Needs, choose
+from databundle.execution.local import spread
 
 
 @pytest.mark.parametrize("holds_gil", [False, True])
@@ -18,12 +19,12 @@ def test_results_keep_their_order_when_later_items_finish_first(holds_gil):
         time.sleep(0.02 if number % 5 == 0 else 0)
         return number * 2
 
-    assert list(ordered_map(slow_at_first, range(20), 3, holds_gil=holds_gil)) == list(range(0, 40, 2))
+    assert list(choose(2).map(slow_at_first, range(20), 3, holds_gil=holds_gil)) == list(range(40))
 
 
 def test_reading_stays_a_bounded_number_of_bytes_ahead():
     drawn = []
-    results = ordered_map(str, (drawn.append(n) or n for n in range(1000)), 2, weight=lambda _: 2 * batch_bytes())
+    results = choose(2).map(str, (drawn.append(n) or n for n in range(1000)), weight=lambda _: 2 * batch_bytes())
     assert next(results) == "0"
     time.sleep(0.1)
     assert len(drawn) == 2
@@ -37,31 +38,31 @@ def test_a_reader_that_fails_does_so_after_the_results_before_it():
 
     seen = []
     with pytest.raises(ValueError, match="broken archive"):
-        seen.extend(ordered_map(str, items(), 2))
+        seen.extend(choose(2).map(str, items()))
     assert seen == ["0", "1", "2"]
 
 
 def test_items_and_results_of_any_size_or_kind_reach_the_other_process(small_batches):
     items = [b"x" * size for size in (0, 400, 900, 1024, 50_000, 3)]
-    assert list(ordered_map(lambda item: item * 2, items, 2, holds_gil=True)) == [item * 2 for item in items]
-    assert next(ordered_map(lambda call: lambda: call() + 1, [lambda: 1], 2, holds_gil=True))() == 2
+    assert list(choose(2, Needs(holds_gil=True)).map(lambda item: item * 2, items)) == [item * 2 for item in items]
+    assert next(choose(2, Needs(holds_gil=True)).map(lambda call: lambda: call() + 1, [lambda: 1]))() == 2
 
 
 def test_a_worker_does_nested_work_itself():
     def nested(_):
-        return set(ordered_map(lambda _: os.getpid(), range(4), 2, holds_gil=True)) == {os.getpid()}
+        return set(choose(2, Needs(holds_gil=True)).map(lambda _: os.getpid(), range(4))) == {os.getpid()}
 
-    assert list(ordered_map(nested, [0], 2, holds_gil=True)) == [True]
+    assert list(choose(2, Needs(holds_gil=True)).map(nested, [0])) == [True]
 
 
 def test_a_killed_worker_raises():
     with pytest.raises(WorkerDiedError):
-        list(ordered_map(lambda n: n == 3 and os.kill(os.getpid(), signal.SIGKILL), range(9), 2, holds_gil=True))
+        list(choose(2, Needs(holds_gil=True)).map(lambda n: n == 3 and os.kill(os.getpid(), signal.SIGKILL), range(9)))
 
 
 def test_spread_shares_one_item_among_the_workers():
     both = threading.Barrier(2, timeout=10)
-    assert [sorted(r) for r in ordered_map(lambda _: list(spread(lambda _: both.wait(), "ab")), [0], 2)] == [[0, 1]]
+    assert [sorted(r) for r in choose(2).map(lambda _: list(spread(lambda _: both.wait(), "ab")), [0])] == [[0, 1]]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no CPU affinity here")

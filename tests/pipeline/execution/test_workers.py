@@ -16,7 +16,7 @@ import pytest
 
 from databundle import DataSet
 from databundle.base.errors import WorkerDiedError
-from databundle.execution.local import ordered_map
+from databundle.execution.choice import Needs, choose
 
 
 @pytest.fixture(params=["random", "numpy.random", "torch"])
@@ -44,7 +44,7 @@ def test_random_numbers_differ_by_row_and_call_and_follow_the_seed(generator, sm
 
 
 def test_maps_side_by_side_draw_different_numbers():
-    maps = [ordered_map(lambda _: np.random.random(), range(4), 2, holds_gil=True) for _ in range(2)]
+    maps = [choose(2, Needs(holds_gil=True)).map(lambda _: np.random.random(), range(4)) for _ in range(2)]
     np.random.seed(0)
     assert len({number for pair in zip(*maps, strict=True) for number in pair}) == 8
 
@@ -139,7 +139,7 @@ def test_busy_workers_end_with_their_parent():
 
 def test_workers_outlive_the_thread_that_started_them_and_leave_no_files_open():
     before = psutil.Process().num_fds()
-    results = ordered_map(abs, range(50), 2, holds_gil=True)
+    results = choose(2, Needs(holds_gil=True)).map(abs, range(50))
     (thread := threading.Thread(target=next, args=(results,))).start()
     thread.join()
     time.sleep(0.05)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from databundle import DataBundle, DataBundleError, DataSet, IndexedDataset, TokenWindows, verify, write_megatron
 from databundle.layout import plan
-from databundle.layout.arrangement import Arrangement, Packing
 from databundle.layout.spans import PADDING, Opens, make_spans, row_starts
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Pack, Shard, Shuffle, Split, Tokenize
@@ -38,12 +37,10 @@ def rows_of(blocks):
 
 @given(lengths, st.integers(1, 9), st.integers(0, 99), st.sampled_from([3, 1000]))
 def test_shuffle_is_one_permutation_whatever_the_blocks_and_the_memory(document_lengths, block_size, seed, window):
-    expected = rows_of(plan.arranged(blocks_of(document_lengths, 1000), Arrangement(shuffle_seed=seed)))
+    expected = rows_of(plan.shuffled(blocks_of(document_lengths, 1000), seed))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "WINDOW", window)
-        assert (
-            rows_of(plan.arranged(blocks_of(document_lengths, block_size), Arrangement(shuffle_seed=seed))) == expected
-        )
+        assert rows_of(plan.shuffled(blocks_of(document_lengths, block_size), seed)) == expected
     assert sorted(expected) == rows_of(blocks_of(document_lengths, 1000))
 
 
@@ -52,11 +49,11 @@ def test_shuffle_is_one_permutation_whatever_the_blocks_and_the_memory(document_
     lengths, st.integers(1, 9), st.integers(1, 20), st.sampled_from(["concat", "best-fit"]), st.sampled_from([7, 99])
 )
 def test_packers_keep_every_token(document_lengths, block_size, row_length, method, window):
-    arrangement = Arrangement(packing=Packing(method, row_length, "ids", 0))
+    packing = method, row_length
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "WINDOW", window)
-        rows = rows_of(plan.arranged(blocks_of(document_lengths, block_size), arrangement))
-        assert rows == rows_of(plan.arranged(blocks_of(document_lengths, 1000), arrangement))
+        rows = rows_of(plan.packed(blocks_of(document_lengths, block_size), *packing))
+        assert rows == rows_of(plan.packed(blocks_of(document_lengths, 1000), *packing))
     assert {len(row) for row in rows} == {row_length}
     kept = [n for row in rows for n in row if n >= 0]
     assert (kept if method == "concat" else sorted(kept)) == list(range(sum(document_lengths)))
@@ -69,8 +66,8 @@ def test_packers_keep_every_token(document_lengths, block_size, row_length, meth
 
 
 def test_best_fit_fills_gaps_that_whole_documents_cannot():
-    arrangement = Arrangement(packing=Packing("best-fit", 100, "ids", 0))
-    rows = rows_of(plan.arranged(blocks_of([60] * 10 + [400], 4), arrangement))
+    packing = "best-fit", 100
+    rows = rows_of(plan.packed(blocks_of([60] * 10 + [400], 4), *packing))
     assert (len(rows), sum(row.count(-1) for row in rows)) == (10, 0)
 
 

@@ -13,11 +13,11 @@ import pytest
 
 from databundle import DataBundleError, write_megatron
 from databundle.base.errors import WorkerDiedError
+from databundle.execution import choice
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, FixText, Shuffle, Split, Tokenize
-from databundle.recipe import stream
-from databundle.recipe.stage import Stage
-from databundle.tables.dataset import set_stream, stream_of
+from databundle.recipe.recipe import recipe_of, set_recipe
+from databundle.recipe.steps import Stage
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="other systems stay on threads"),
@@ -26,16 +26,16 @@ pytestmark = [
 PRELUDE = """
 import sys
 from databundle import write_megatron
-from databundle.recipe import stream
+from databundle.execution import choice
 from databundle.loaders import load
 from databundle.pipes import Tokenize
-stream._LEAST_BYTES_TO_FORK = 0
+choice._LEAST_BYTES_TO_FORK = 0
 """
 
 
 @pytest.fixture(autouse=True)
 def forking(monkeypatch, small_batches):
-    monkeypatch.setattr(stream, "_LEAST_BYTES_TO_FORK", 0)
+    monkeypatch.setattr(choice, "_LEAST_BYTES_TO_FORK", 0)
 
 
 class Witness(Stage):
@@ -56,7 +56,7 @@ class Witness(Stage):
 
 def watched(path, tokenizer="byte", fatal_line=None, **options):
     bundle = (FixText() | Tokenize(tokenizer) | AppendEOD()).process(load(path, **options))
-    set_stream(bundle["train"], stream_of(bundle["train"]).then(Witness(fatal_line)))
+    set_recipe(bundle["train"], recipe_of(bundle["train"]).then(Witness(fatal_line)))
     return bundle
 
 
@@ -121,9 +121,9 @@ def test_a_worker_of_a_pool_may_write(tmp_path, corpus):
 def test_children_do_not_wait_for_the_thread_pool_of_tokenizers(tmp_path, corpus):
     program = """
 bundle = Tokenize("gpt2", engine="reference").process(load(sys.argv[1]))
-stream._LEAST_BYTES_TO_FORK = 1 << 40
+choice._LEAST_BYTES_TO_FORK = 1 << 40
 write_megatron(bundle, sys.argv[2] + "/threads", num_proc=2)
-stream._LEAST_BYTES_TO_FORK = 0
+choice._LEAST_BYTES_TO_FORK = 0
 write_megatron(bundle, sys.argv[2] + "/children", num_proc=2)
 """
     command = [sys.executable, "-c", PRELUDE + program, corpus(100)[0], tmp_path]

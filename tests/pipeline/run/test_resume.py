@@ -25,9 +25,9 @@ from databundle import (
 )
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Pack, Pad, Shard, Shuffle, Split, Tokenize
-from databundle.recipe.stage import Stage
+from databundle.recipe.recipe import recipe_of, set_recipe
+from databundle.recipe.steps import Stage
 from databundle.store.lease import lease
-from databundle.tables.dataset import set_stream, stream_of
 from databundle.tokenizers import Tokenizer
 
 pytestmark = pytest.mark.usefixtures("small_batches")
@@ -104,7 +104,7 @@ class Tripwire(Stage):
         return {"pipe": "Tripwire"}
 
     def process(self, bundle):
-        set_stream(bundle["train"], stream_of(bundle["train"]).then(self))
+        set_recipe(bundle["train"], recipe_of(bundle["train"]).then(self))
 
 
 @pytest.mark.parametrize("compressed", [False, True])

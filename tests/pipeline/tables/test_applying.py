@@ -8,7 +8,8 @@ from databundle import DataBundle, DataSet
 from databundle.base.errors import UsageError, WorkerDiedError
 from databundle.dataset import ApplyResultException
 from databundle.loaders import load
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def test_every_way_gives_the_same_rows(numbers, num_proc, lazy):
     numbers.apply_more(lambda row: {"e": row["d"] + 1}, **options)
     numbers.apply_field(lambda cells: [e + 1 for e in cells], "e", "f", batched=True, **options)
     numbers.apply_more(lambda rows: {"g": [f + 1 for f in rows["f"]]}, batched=True, **options)
-    assert bool(stream_of(numbers).stages) == lazy
+    assert bool(recipe_of(numbers).steps) == lazy
     assert list(numbers) == [dict(zip("nabcdefg", range(n, n + 8), strict=True)) for n in range(100)]
 
 
@@ -94,8 +95,8 @@ def test_lazy_functions_take_turns_without_limiting_the_run(numbers):
         inside.pop()
 
     numbers.apply_field(slow, "n", "a", lazy=True).apply_field(slow, "n", "b", lazy=True)
-    assert not crowd and [stage.num_proc for stage in stream_of(numbers).stages] == [None, None]
-    assert sum(map(len, stream_of(numbers).batches(workers=4))) == 100
+    assert not crowd and [stage.num_proc for stage in recipe_of(numbers).steps] == [None, None]
+    assert sum(map(len, reading.batches(recipe_of(numbers), workers=4))) == 100
     assert crowd == [1] * 200
 
 

@@ -12,7 +12,8 @@ from databundle import DataBundle, DataSet, Instance
 from databundle.arrays.batch import DROPPED, READ
 from databundle.base.errors import InputError, UsageError
 from databundle.loaders import load
-from databundle.tables.dataset import stream_of
+from databundle.recipe import reading
+from databundle.recipe.recipe import recipe_of
 
 
 @pytest.fixture
@@ -176,7 +177,7 @@ def test_appending_and_reading_in_turn_leaves_few_batches():
     for number in range(300):
         dataset.append(Instance(n=number))
         assert dataset[-1:]["n"] == [number]
-    assert len(list(stream_of(dataset).batches())) == 3
+    assert len(list(reading.batches(recipe_of(dataset)))) == 3
 
 
 def test_records_read_equal_records_kept_and_dropped(tmp_path, small_batches):
@@ -185,14 +186,14 @@ def test_records_read_equal_records_kept_and_dropped(tmp_path, small_batches):
     bundle.apply_field(lambda text: int(text) if int(text) % 7 else text, "text", "mixed", num_proc=2)
     bundle.drop(lambda row: int(row["text"]) < 6)["train"].delete_instance(0).append({"text": "new", "mixed": 1})
     bundle.save(tmp_path / "saved")
-    stream = stream_of(DataSet.load(tmp_path / "saved"))
-    batches = list(stream.batches())
+    recipe = recipe_of(DataSet.load(tmp_path / "saved"))
+    batches = list(reading.batches(recipe))
     counts = sum((batch.counts for batch in batches), Counter())
     assert counts["", READ] == 101 and sum(map(len, batches)) == 85
     assert sorted(count for (_, what), count in counts.items() if what.startswith(DROPPED)) == [1, 5, 10]
     assert [record.line for batch in batches for record in batch.bad] == list(range(10, 101, 10))
     assert next(filter(None, batches)).place(0)[1] == 7
-    assert {"pipe": "a user's function"} in stream.history()
+    assert {"pipe": "a user's function"} in recipe.history()
 
 
 def test_arrow_both_ways():

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbclient
@@ -9,10 +10,11 @@ import nbformat
 import pytest
 
 from databundle import DataBundle, DataSet, IndexedDataset, write_megatron
+from databundle.arrays.schema import OTHER_IDS
 from databundle.base.errors import InputError
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, FixText, Pack, Pad, Shuffle, Split, Tokenize
-from databundle.tables.dataset import stream_of
+from databundle.recipe.recipe import recipe_of
 
 
 @pytest.fixture
@@ -74,12 +76,12 @@ def test_the_notebook_and_the_command_write_the_same_files(corpus, cli, route):
 
 def test_field_methods_stay_lazy_and_carry_the_marks(corpus):
     bundle = tokenized(load(corpus))
-    marks = stream_of(bundle["train"]).marks["input_ids"]
+    marks = recipe_of(bundle["train"]).schema["input_ids"]
     bundle.copy_field("input_ids", "a").rename_field("input_ids", "b").copy_field("a", "c").copy_field("text", "c")
-    stream = stream_of(bundle.delete_field("a")["train"])
-    assert stream.marks == {"b": marks} and stream.origin.arguments is not None
-    assert stream.fields() == list(bundle["train"][0]) == ["text", "b", "c"]
-    assert stream_of(bundle.apply_field(list, "b", "b")["train"]).marks["b"].eod is None
+    recipe = recipe_of(bundle.delete_field("a")["train"])
+    assert recipe.schema["b"] == replace(marks, kind=OTHER_IDS) and recipe.origin.arguments is not None
+    assert recipe.fields() == list(bundle["train"][0]) == ["text", "b", "c"]
+    assert recipe_of(bundle.apply_field(list, "b", "b")["train"]).schema["b"].eod is None
 
 
 def test_ids_are_padded_with_their_own_pad_id(corpus, tmp_path):

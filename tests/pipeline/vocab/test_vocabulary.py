@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from databundle import DataSet, Vocabulary
 from databundle.arrays.batch import Batch
 from databundle.base.errors import InputError, UsageError
-from databundle.recipe.stream import Stream
+from databundle.recipe.recipe import Recipe
 
 EXAMPLE = list("bacabd")
 HEADER = "max_size\tNone\nmin_freq\tNone\nunknown\t<unk>\npadding\t<pad>\nrebuild\tFalse\n\n"
@@ -37,7 +37,7 @@ def in_batches(columns, size):
     for start in range(0, len(next(iter(columns.values()))), size):
         rows = {name: pa.array([cells[start], *cells[start : start + size]])[1:] for name, cells in columns.items()}
         batches.append(Batch(pa.RecordBatch.from_pydict(rows)))
-    return DataSet(Stream.of(batches))
+    return DataSet(Recipe.of(batches))
 
 
 def defined_order(words, max_size=None, min_freq=None, padding="<pad>", unknown="<unk>"):

@@ -1,0 +1,118 @@
+"""The last stage of a run: it checks the ids, and reduces a batch to one row with each key's ids and spans."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from databundle.arrays.batch import DOCUMENTS, DROPPED, EMPTY, LINE, SIDE, SOURCE, Batch
+from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.arrays.per_token import values_beside
+from databundle.arrays.ragged import Mask
+from databundle.arrays.schema import Field, Schema
+from databundle.arrays.tokens import Fate, Tokens
+from databundle.base.errors import InputError, RowError
+from databundle.layout.pieces import spans_of_pieces
+from databundle.layout.spans import id_sums, spans_of
+from databundle.layout.token_file import gather
+from databundle.recipe.steps import Stage
+from databundle.store.manifest import Key
+
+WRITTEN = "written"  # Counted for each side of a split, as "written 0".
+# Rows that were packed and then rewritten, so that the documents in them cannot be told apart.
+UNTRACED_ROWS = "packed rows written as documents"
+# The reason for several keys. Where one of several counts EMPTY, its records were dropped alone, and it has shifted.
+_ALL_EMPTY = DROPPED + "empty in every key"
+_KEPT_EMPTY = "empty, but kept for the other keys"
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+
+
+class Flatten(Stage):
+    """`schema` is that of the output. Without a `side`, rows may say theirs. With `before_pack` they are documents."""
+
+    num_proc = None
+
+    def __init__(self, keys: Sequence[Key], schema: Schema, side: int | None, *, before_pack: bool) -> None:
+        self._keys = [(key, schema[key["field"]]) for key in keys]
+        self._side = side
+        self._before_pack = before_pack
+
+    def __call__(self, batch: Batch) -> Batch:
+        fields = [_tokens_of(batch, key, field) for key, field in self._keys]
+        kept = np.any([tokens.fates != Fate.DROP for tokens in fields], axis=0)
+        sides = batch[SIDE].to_numpy() if SIDE in batch else np.full(len(batch), self._side or 0, np.int8)
+        columns = {}
+        for number, ((key, field), tokens) in enumerate(zip(self._keys, fields, strict=True)):
+            name = key["field"]
+            if field.packed_length and not self._before_pack and len(batch):
+                (spans, rows), ids = spans_of_pieces(batch, name, field.packed_length), tokens.ids
+            else:
+                empty = kept & (tokens.fates == Fate.DROP)
+                spans, rows, ids = _spans_of_documents(batch, _with_sequences(tokens, empty, field.eod), empty)
+                batch = batch.counted(_KEPT_EMPTY, empty.sum(), name)
+                batch = batch.counted(UNTRACED_ROWS, kept.sum() * (DOCUMENTS in batch), name)
+            ids = ids.astype(key["dtype"], copy=False)
+            spans["id_sum"] = id_sums(ids, spans["length"])
+            if sides.any():
+                spans["side"] = sides[rows]
+            columns[f"ids{number}"] = pa.LargeListArray.from_arrays(offsets_of([len(ids)]), ids)
+            columns[f"spans{number}"] = pa.array([_serialized(spans)], pa.large_binary())
+            batch = batch.counted(EMPTY if len(fields) == 1 else _ALL_EMPTY, batch.records(~kept), name)
+            for side in range(sides.max(initial=0) + 1):
+                batch = batch.counted(f"{WRITTEN} {side}", batch.records(kept & (sides == side)), name)
+        return replace(batch, rows=pa.RecordBatch.from_pydict(columns))
+
+
+def _tokens_of(batch: Batch, key: Key, field: Field) -> Tokens:
+    name = key["field"]
+    if not len(batch):
+        return Tokens.read(batch.with_field(name, pa.nulls(0)), name)
+    if name not in batch:
+        raise RowError(0, InputError(f"The field {name!r} is missing from here on."))
+    tokens = Tokens.read(batch, name)
+    _check_range(tokens, key, field)
+    if field.parallel and field.parallel.ids in batch:
+        leader = Tokens.read(batch, field.parallel.ids)
+        values_beside(batch, name, field.parallel.ids, leader)
+        return replace(tokens, fates=leader.fates)
+    return tokens
+
+
+def _check_range(tokens: Tokens, key: Key, field: Field) -> None:
+    ids, limit = tokens.ids, key["vocab_size"] or np.iinfo(key["dtype"]).max + 1
+    if len(ids) and (int(ids.max()) >= limit or (ids.dtype.kind == "i" and ids.min() < 0)):
+        wrong = (ids >= limit) | (ids < 0)
+        if field.parallel and not key["vocab_size"]:
+            wrong &= ids != field.parallel.fill
+        for position in np.flatnonzero(wrong)[:1].tolist():
+            problem = f"{key['field']!r} holds the id {ids[position]}, but the vocabulary has ids 0 to {limit - 1}."
+            remedy = "Mend the ids, or use their own vocabulary."
+            raise RowError(tokens.row_at(position), InputError(f"{problem} {remedy}"))
+
+
+def _with_sequences(tokens: Tokens, rows: Mask, eod_id: int | None) -> Tokens:
+    """Give each of the rows a sequence, as trainers match the pairs of several keys by position."""
+    if tokens.documents is None or not rows.any():
+        return tokens
+    lacking = rows & (np.diff(tokens.documents) == 0)
+    lengths = np.insert(np.diff(tokens.offsets), tokens.documents[:-1][lacking], eod_id is not None)
+    ids = tokens.ids if eod_id is None else np.insert(tokens.ids, tokens.row_offsets[:-1][lacking], eod_id)
+    return replace(tokens, ids=ids, offsets=offsets_of(lengths), documents=tokens.documents + offsets_of(lacking))
+
+
+def _spans_of_documents(batch: Batch, tokens: Tokens, keep: Mask) -> tuple[dict[str, Any], Offsets, Ids]:
+    spans: dict[str, Any]
+    spans, rows = spans_of(tokens, keep)
+    starts, ids = spans.pop("start"), tokens.ids
+    if spans["length"].sum() < len(ids):
+        ids = gather(ids, starts, spans["length"])
+    return spans | {"source": batch[SOURCE].take(rows), "line": batch[LINE].take(rows)}, rows, ids
+
+
+def _serialized(spans: dict[str, Any]) -> bytes:
+    table, sink = pa.RecordBatch.from_pydict(spans), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=_COMPRESSED) as writer:
+        writer.write_batch(table)
+    return bytes(sink.getvalue().to_pybytes())
