@@ -103,7 +103,7 @@ def _last_sequences(tokens: Tokens) -> Offsets:
 def _learns_its_ids(values: pa.Array, tokens: Tokens, starts: Offsets, stops: Offsets) -> Offsets:
     """1 where the labels are a language model's, learned up to the end. A tagger's say nothing about an EOD."""
     if not pa.types.is_integer(values.type):
-        return (stops == starts).astype(np.int64)
+        return np.where(stops == starts, 1, 0)
     labels = values.cast(pa.int64()).fill_null(NOT_LEARNED).to_numpy()
     strays = offsets_of((labels != tokens.ids) & (labels != NOT_LEARNED))
     ends_learned = np.append(labels != NOT_LEARNED, True)[np.where(stops > starts, stops - 1, len(labels))]

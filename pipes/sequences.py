@@ -61,6 +61,7 @@ def leader_of(recipe: Recipe, name: str) -> Field | None:
 
 class SequenceStage(Stage):
     pipe: str
+    is_light = True
     new_id = 0  # The id that it adds.
 
     def __init__(self, target: Target, num_proc: int | None, **arguments: Any) -> None:

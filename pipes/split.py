@@ -63,6 +63,8 @@ class Split(Pipe):
 
 
 class _ChooseSide(Stage):
+    is_light = True
+
     def __init__(self, shares: Sequence[float], seed: int, field: str) -> None:
         self.shares = shares
         self.seed = seed

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     report_multiple_bugs=False,
+    phases=set(Phase) - {Phase.explain},
     deadline=None,
     database=None,
     max_examples=50,

@@ -14,11 +14,13 @@ from databundle.arrays.tokens import Tokens
 from databundle.base.errors import InputError, RowError
 
 
-def _flattened(column: pa.Array) -> tuple[pa.Array, Offsets | None]:
+def _flattened(column: pa.Array, depth: int) -> tuple[pa.Array, Offsets | None]:
     """The items, and where each row's begin. None for a column that does not hold lists."""
     column = evened(column, lambda cell: bool(hasattr(cell, "__len__") and len(cell) and np.ndim(cell[0]) == 0))
     edges = None
-    while is_list(column.type):
+    for _ in range(depth):
+        if not is_list(column.type):
+            break
         column, offsets = unnest(column)
         edges = offsets if edges is None else offsets[edges]
     return column, edges
@@ -33,7 +35,7 @@ def runs_parallel(batch: Batch, name: str, ids: str) -> bool:
 
 def values_beside(batch: Batch, name: str, ids: str, tokens: Tokens) -> pa.Array:
     """The field's values end to end, one for each id."""
-    items, edges = _flattened(batch[name])
+    items, edges = _flattened(batch[name], 1 if tokens.documents is None else 2)
     if edges is None:
         items, edges = items[:0], np.zeros(len(batch) + 1, np.int64)
     ours, theirs = np.diff(edges), np.diff(tokens.row_offsets)

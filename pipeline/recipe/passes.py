@@ -146,8 +146,9 @@ class Pass:
     def workers(self, asked: int | None) -> int:
         if getattr(in_user_function, "now", False):  # Other threads would wait for ever for their turn.
             return 1
-        wishes = [core_count() if stage.num_proc is None else stage.num_proc for stage in self.all_stages]
-        return (max(wishes, default=0) or core_count()) if asked is None else asked
+        stages = [stage for stage in self.all_stages if not (stage.is_light and stage.num_proc is None)]
+        wishes = [core_count() if stage.num_proc is None else stage.num_proc for stage in stages]
+        return max(wishes, default=core_count()) if asked is None else asked
 
     def _tasks(self, starts: Mapping[int, int]) -> Iterator[Task]:
         for partition, start in starts.items():

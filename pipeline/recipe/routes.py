@@ -30,7 +30,7 @@ class OneSide(Stage):
 
     move: Side
     present: frozenset[int]  # The sides whose counts are added up.
-    num_proc = 0
+    is_light = True
 
     def __call__(self, batch: Batch) -> Batch:
         sides = batch[SIDE].to_numpy()

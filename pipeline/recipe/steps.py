@@ -29,6 +29,7 @@ class Step:
     drops_rows: bool = False
     holds_gil: bool = False  # True moves the whole run from threads to processes.
     num_proc: int | None = None  # None is all the cores. A run takes the most that any of its steps asks for.
+    is_light: bool = False  # True if it is too little work to ask for cores unless its `num_proc` does.
 
     def describe(self) -> Description | None:
         """All that decides its output, as JSON values; None if that is unknowable, as for a user's function.

@@ -123,9 +123,7 @@ class Checkpoints:
         if not shared and (overwrite or not self._repeatable):
             storage.remove_folder(self.folder)
         for parts in self.parts if len(self._description["keys"]) > 1 else ():
-            parts.remove(
-                lambda part: any(owner and what == EMPTY for owner, what in part.counts)
-            )  # Its keys may have shifted.
+            parts.remove(lambda part: part.version == 1 and any(what == EMPTY for _, what in part.counts))
         if not storage.exists(self.marker):
             storage.put(self.marker, to_json(self._description))
 

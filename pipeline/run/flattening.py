@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from databundle.arrays.batch import DOCUMENTS, DROPPED, EMPTY, LINE, SIDE, SOURCE, Batch
+from databundle.arrays.batch import DOCUMENTS, EMPTY, LINE, SIDE, SOURCE, Batch
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.arrays.per_token import values_beside
 from databundle.arrays.ragged import Mask
-from databundle.arrays.schema import Field, Schema
+from databundle.arrays.schema import IDS, Field, Schema
 from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import InputError, RowError
 from databundle.layout.pieces import spans_of_pieces
@@ -23,8 +23,6 @@ from databundle.store.manifest import Key
 WRITTEN = "written"  # Counted for each side of a split, as "written 0".
 # Rows that were packed and then rewritten, so that the documents in them cannot be told apart.
 UNTRACED_ROWS = "packed rows written as documents"
-# The reason for several keys. Where one of several counts EMPTY, its records were dropped alone, and it has shifted.
-_ALL_EMPTY = DROPPED + "empty in every key"
 _KEPT_EMPTY = "empty, but kept for the other keys"
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
@@ -32,7 +30,7 @@ _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 class Flatten(Stage):
     """`schema` is that of the output. Without a `side`, rows may say theirs. With `before_pack` they are documents."""
 
-    num_proc = None
+    is_light = True
 
     def __init__(self, keys: Sequence[Key], schema: Schema, side: int | None, *, before_pack: bool) -> None:
         self._keys = [(key, schema[key["field"]]) for key in keys]
@@ -41,6 +39,10 @@ class Flatten(Stage):
 
     def __call__(self, batch: Batch) -> Batch:
         fields = [_tokens_of(batch, key, field) for key, field in self._keys]
+        fields = [
+            tokens if field.kind == IDS else self._shadowing(tokens, fields)
+            for (_, field), tokens in zip(self._keys, fields, strict=True)
+        ]
         kept = np.any([tokens.fates != Fate.DROP for tokens in fields], axis=0)
         sides = batch[SIDE].to_numpy() if SIDE in batch else np.full(len(batch), self._side or 0, np.int8)
         columns = {}
@@ -59,10 +61,19 @@ class Flatten(Stage):
                 spans["side"] = sides[rows]
             columns[f"ids{number}"] = pa.LargeListArray.from_arrays(offsets_of([len(ids)]), ids)
             columns[f"spans{number}"] = pa.array([_serialized(spans)], pa.large_binary())
-            batch = batch.counted(EMPTY if len(fields) == 1 else _ALL_EMPTY, batch.records(~kept), name)
+            batch = batch.counted(EMPTY, batch.records(~kept), name)
             for side in range(sides.max(initial=0) + 1):
                 batch = batch.counted(f"{WRITTEN} {side}", batch.records(kept & (sides == side)), name)
         return replace(batch, rows=pa.RecordBatch.from_pydict(columns))
+
+    def _shadowing(self, tokens: Tokens, fields: Sequence[Tokens]) -> Tokens:
+        """A mask for the special ids of an empty document is no reason to write that document."""
+        fates = tokens.fates
+        for (_, field), ids in zip(self._keys, fields, strict=True):
+            if field.kind == IDS:
+                as_long = np.diff(ids.row_offsets) == np.diff(tokens.row_offsets)
+                fates = np.where(as_long & (ids.fates == Fate.DROP), ids.fates, fates)
+        return replace(tokens, fates=fates)
 
 
 def _tokens_of(batch: Batch, key: Key, field: Field) -> Tokens:

@@ -30,6 +30,7 @@ from databundle.execution.choice import choose
 from databundle.layout.spans import PADDING, Spans, make_spans
 from databundle.recipe.passes import Pass
 
+_VERSION = 2  # Version 1 dropped a record that was empty in one key from that key alone.
 _REQUESTS_AT_ONCE = 16
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+|end)\.part")
 
@@ -58,6 +59,7 @@ class Part:
     bad: list[BadRecord] = field(default_factory=list)
     stretches: list[Stretch] = field(default_factory=list)
     table_sizes: list[int] = field(default_factory=list)
+    version: int = _VERSION
     lines_before: int = 0  # Known only once all earlier parts are.
 
     @property
@@ -66,6 +68,7 @@ class Part:
 
     def header(self) -> bytes:
         header = {
+            "version": self.version,
             "partition": self.partition,
             "first_chunk": self.first_chunk,
             "next_chunk": self.next_chunk,
@@ -94,6 +97,7 @@ class Part:
                 bad=list(map(BadRecord.from_json, header["bad"])),
                 stretches=[Stretch(file, start, so_far) for file, start, so_far in header["stretches"]],
                 table_sizes=header["table_sizes"],
+                version=header.get("version", 1),
             )
         except (ValueError, KeyError, TypeError):
             raise damaged(address) from None

@@ -319,7 +319,7 @@ class DataSet:
         pads: dict[str, tuple[Any, str]]
         pads = {name: (pad, "right") for name, vocab in self._vocabs.items() if (pad := _pad_id(vocab)) is not None}
         for name, field in self._recipe.schema.items():
-            if field.pad is not None:
+            if isinstance(field.pad, Real):
                 pads[name] = field.pad, field.pad_side
             elif field.parallel and isinstance(field.parallel.fill, Real):
                 pads[name] = field.parallel.fill, "right"

@@ -1,5 +1,6 @@
 """Copying, renaming, deleting, declaring and measuring a field: at once on held rows, and as a stage on lazy ones."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -49,7 +50,7 @@ def renamed(batch: Batch, old_names: Mapping[str, str]) -> Batch:
 
 class FieldStage(Stage):
     method: str  # The method of DataBundle that makes it.
-    num_proc = 0
+    is_light = True
 
     def __init__(self, field_name: str, *new_field_name: str) -> None:
         self.field_name = field_name
@@ -144,9 +145,12 @@ class SetPerToken(FieldStage):
 
     def __init__(self, field_name: str, ids_field: str, pad_val: Any) -> None:
         super().__init__(field_name)
-        pad_val = pad_val.item() if hasattr(pad_val, "item") else pad_val
-        if field_name == ids_field or not isinstance(pad_val, int | float | str | None):
-            raise UsageError("set_per_token takes two different fields, and a number, a str or None as pad_val.")
+        if field_name == ids_field:
+            raise UsageError(f"set_per_token takes two different fields, not {field_name!r} twice.")
+        try:
+            pad_val = json.loads(json.dumps(pad_val, default=lambda array: array.tolist()))  # As it will be stored.
+        except AttributeError:
+            raise UsageError(f"pad_val must be made of numbers, text, lists or None, not {pad_val!r}.") from None
         self._parallel = Parallel(ids_field, DECLARED, pad_val)
 
     def __call__(self, batch: Batch) -> Batch:

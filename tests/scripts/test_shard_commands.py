@@ -94,7 +94,11 @@ def test_verify_names_any_wrong_type_or_missing_key_in_a_manifest(make):
     paths = [path for path in places_in(json.loads(sound)) if path]
     assert ("run", "readings", 0, "splits", "train", "packing", "pad_id") in paths
     for *parents, last in paths:
-        optional = isinstance(last, int) or last in ("arguments", "contents") or {*parents[-1:]} & {*named_by_the_run}
+        optional = (
+            isinstance(last, int)
+            or last in ("arguments", "contents", "run_version")
+            or {*parents[-1:]} & {*named_by_the_run}
+        )
         for remove in (False,) if optional else (False, True):
             manifest = json.loads(sound)
             parent = reduce(getitem, parents, manifest)
@@ -124,7 +128,7 @@ def test_verify_allows_keys_that_it_does_not_know(make):
 def test_verify_cannot_rebuild_the_source_from_damaged_steps(cli, make):
     make()
     edit_manifest(lambda manifest: manifest["run"]["readings"][0]["pipes"][0].pop("arguments"))
-    assert "damaged: run.readings[0] cannot be rebuilt" in cli("verify", "a", "--source").err
+    assert "damaged: run.readings cannot be rebuilt" in cli("verify", "a", "--source").err
 
 
 @pytest.mark.parametrize("files_too", [False, True])

@@ -19,7 +19,7 @@ def test_results_keep_their_order_when_later_items_finish_first(holds_gil):
         time.sleep(0.02 if number % 5 == 0 else 0)
         return number * 2
 
-    assert list(choose(2).map(slow_at_first, range(20), 3, holds_gil=holds_gil)) == list(range(40))
+    assert list(choose(3, Needs(holds_gil=holds_gil)).map(slow_at_first, range(20))) == list(range(0, 40, 2))
 
 
 def test_reading_stays_a_bounded_number_of_bytes_ahead():

@@ -146,7 +146,7 @@ def test_a_record_that_is_empty_in_one_key_stays_in_every_pair(cli, tmp_path, fl
     assert sorted(zip(*pairs, strict=True)) == sorted(wanted)
     assert cli("verify", "in", "--source").status == 0
     assert json.loads((tmp_path / "in.meta/manifest.json").read_text())["counts"]["x"]["dropped"] == {
-        "empty in every key": 1
+        "empty document": 1
     }
 
 

@@ -187,7 +187,7 @@ def test_records_read_equal_records_kept_and_dropped(tmp_path, small_batches):
     bundle.drop(lambda row: int(row["text"]) < 6)["train"].delete_instance(0).append({"text": "new", "mixed": 1})
     bundle.save(tmp_path / "saved")
     recipe = recipe_of(DataSet.load(tmp_path / "saved"))
-    batches = list(reading.batches(recipe))
+    batches = list(reading.route_of(recipe).batches())
     counts = sum((batch.counts for batch in batches), Counter())
     assert counts["", READ] == 101 and sum(map(len, batches)) == 85
     assert sorted(count for (_, what), count in counts.items() if what.startswith(DROPPED)) == [1, 5, 10]

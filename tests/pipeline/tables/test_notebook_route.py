@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import nbclient
@@ -10,7 +9,6 @@ import nbformat
 import pytest
 
 from databundle import DataBundle, DataSet, IndexedDataset, write_megatron
-from databundle.arrays.schema import OTHER_IDS
 from databundle.base.errors import InputError
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, FixText, Pack, Pad, Shuffle, Split, Tokenize
@@ -79,7 +77,7 @@ def test_field_methods_stay_lazy_and_carry_the_marks(corpus):
     marks = recipe_of(bundle["train"]).schema["input_ids"]
     bundle.copy_field("input_ids", "a").rename_field("input_ids", "b").copy_field("a", "c").copy_field("text", "c")
     recipe = recipe_of(bundle.delete_field("a")["train"])
-    assert recipe.schema["b"] == replace(marks, kind=OTHER_IDS) and recipe.origin.arguments is not None
+    assert recipe.schema["b"] == marks and recipe.origin.arguments is not None
     assert recipe.fields() == list(bundle["train"][0]) == ["text", "b", "c"]
     assert recipe_of(bundle.apply_field(list, "b", "b")["train"]).schema["b"].eod is None
 
