@@ -42,7 +42,7 @@ class Step:
         return rewritten(schema, self.writes)
 
     def name_before(self, name: str) -> str:
-        """What a field was called before this step, if it only moves fields about."""
+        """What a field was called before this step renamed it."""
         return name
 
 

@@ -19,6 +19,7 @@ from databundle.recipe.recipe import Cache, Recipe, recipe_of
 from databundle.recipe.scans import Scanning
 from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
+from databundle.tables.field_stages import CopyField
 from databundle.tools.pair_checks import locate_provenance
 from databundle.tools.stored_run import StoredPair, StoredRun
 
@@ -116,8 +117,8 @@ def _unmoved(recipe: Recipe, fields: Iterable[str]) -> tuple[Recipe, dict[str, s
     if packs := [number for number, step in enumerate(steps) if isinstance(step, Packing)]:
         if len(packs) > 1 or not all(recipe.schema[name].packed_length for name in names):
             raise UsageError("Rows that were changed after Pack cannot be traced to their source. Leave out --source.")
-        for step in reversed(steps[packs[0] :]):
-            names = {name: step.name_before(known) for name, known in names.items()}
+        for step in (step for step in reversed(steps[packs[0] :]) if isinstance(step, CopyField)):
+            names = {name: step.field_name if known in step.writes else known for name, known in names.items()}
         steps = steps[: packs[0]]
     scanned = max((number for number, step in enumerate(steps, 1) if isinstance(step, Scanning)), default=0)
     unmoved = replace(list(recipe.lineage())[-1 - scanned], cache=Cache())
