@@ -20,6 +20,8 @@ from databundle.arrays.ragged import Indexes, Ragged
 
 Component = Mapping[str, Any]
 
+SPACE_TO_BAR = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+
 _SPACE, _WHITESPACE, _ALL = " ", " \n", " \n,.，。"
 _LOOK_BACK = 32
 
@@ -124,6 +126,13 @@ def steps(component: Component | None) -> list[Component]:
     return [step for child in children for step in steps(child)]
 
 
+def splitters_of(definition: Component) -> list[Component]:
+    """Its pre-tokenizer's steps, less Gemma's split at spaces, of which the normalizer has left none."""
+    splitters = steps(definition.get("pre_tokenizer"))
+    idle = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+    return [] if splitters == [idle] and steps(definition.get("normalizer")) == [SPACE_TO_BAR] else splitters
+
+
 def pattern_cuts(pattern: str) -> Cuts | None:
     """The cuts for a tokenizer that encodes each match of a pattern alone."""
     greedy = re.sub(r"(?<=[?*+])\+", "", pattern)  # A possessive branch matches no more than a greedy one.
@@ -158,7 +167,7 @@ def definition_cuts(definition: Component) -> Cuts | None:
     """The cuts for a tokenizer.json."""
     if definition.get("piece_normalizer"):
         return None
-    normalizers, splitters = steps(definition.get("normalizer")), steps(definition.get("pre_tokenizer"))
+    normalizers, splitters = steps(definition.get("normalizer")), splitters_of(definition)
     added = definition.get("added_tokens") or []
     if (cuts := _unsplit_cuts(normalizers, splitters, definition["model"])) is not None:
         return avoiding(cuts, added)
@@ -203,9 +212,8 @@ def _splitter_cuts(splitters: list[Component]) -> Cuts | None:
 
 def _unsplit_cuts(normalizers: list[Component], splitters: list[Component], model: Component) -> Cuts | None:
     """Llama 2 and its kin run BPE over the whole text, but cannot merge across a space if no token spans one."""
-    replace = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-    prepends = normalizers == [{"type": "Prepend", "prepend": "▁"}, replace]
-    by_normalizer = not splitters and (prepends or normalizers == [replace])
+    prepends = normalizers == [{"type": "Prepend", "prepend": "▁"}, SPACE_TO_BAR]
+    by_normalizer = not splitters and (prepends or normalizers == [SPACE_TO_BAR])
     kinds = [(step.get("type"), step.get("replacement"), step.get("split")) for step in splitters]
     if not (by_normalizer or (not normalizers and kinds == [("Metaspace", "▁", False)])):
         return None

@@ -18,18 +18,20 @@ from databundle.arrays.ragged import Indexes, Ragged
 from databundle.base.errors import RowError, UnsoundWorkError
 from databundle.base.terminal import log
 from databundle.tokenizers.characters import CODE_POINTS, Finder, in_nfc, rows_outside_nfc
-from databundle.tokenizers.cutting import cut, steps
+from databundle.tokenizers.cutting import SPACE_TO_BAR, cut, splitters_of, steps
 from databundle.tokenizers.giga import Gigatoken, has_flags
-from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
+from databundle.tokenizers.huggingface import HuggingFaceModel
 from databundle.tokenizers.model import Model, any_of
 from databundle.tokenizers.routing import Rule, routing_rule
+from databundle.tokenizers.stand_ins import has_digit, lacking_bytes
 
 # tokenizers is over a hundred times slower, so a sample of 1 part in 4096 takes about 3% of the time.
 _SAMPLES = 4
 _SAMPLE_SHARE = 4096 * _SAMPLES
 _LEAST_SAMPLE = 64
 _CHECKED_WHOLE = 1024
-_UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
+# The others are control characters, begin the planes that are always routed, or never occur in UTF-8.
+_NEEDED_BYTES = frozenset((*range(0x20, 0xC0), *range(0xC2, 0xF1), 0xF3))
 _SPACE_STEPS = {"Prepend", "Replace", "Metaspace"}
 _AWKWARD = ("a", " Word", "'s", "'S", "12345", " ", "   ", "\n", "\r\n\t", "!?", "é", "中文", "▁", "😀")
 
@@ -62,20 +64,21 @@ class FastPath:
         outline = model.outline
         self.cuts = model.cuts
         normalizers = [step.get("type") for step in steps(outline.get("normalizer"))]
-        splitters = [step.get("type") for step in steps(outline.get("pre_tokenizer"))]
+        splitters = [step.get("type") for step in splitters_of(outline)]
         self._nfc = normalizers == ["NFC"]
         byte_level = "ByteLevel" in splitters and (self._nfc or not normalizers)
         # With these parts, as in Llama 2, no table of Unicode is involved.
         spaces_only = outline["model"].get("byte_fallback") and {*normalizers, *splitters} <= _SPACE_STEPS
         if not (byte_level or (spaces_only and model.cuts)) or outline["model"].get("dropout"):
             raise ValueError("it is not a plain BPE on bytes")
-        if byte_level and any(model.token_to_id(BYTE_LETTERS[byte]) is None for byte in _UTF8_BYTES):
+        lacking = lacking_bytes(model)
+        if _NEEDED_BYTES.intersection(lacking):
             raise ValueError("its vocabulary lacks some bytes")
         self._giga = Gigatoken(model, normalized=self._nfc)
         nothing = np.zeros(CODE_POINTS, bool)
         self._rule = routing_rule(outline["pre_tokenizer"], self._nfc) if byte_level else Rule(nothing, nothing)
         self._notable = Finder(self._rule.routed | self._rule.unsettled)
-        self._routed_bytes = np.flatnonzero(self._rule.routed[:0x80]).tolist()
+        self._routed_bytes = [byte for byte in range(0x80) if self._rule.routed[byte] or byte in lacking]
         self._sort_added_tokens(model, byte_level)
         pairs = product((*_AWKWARD, *list(model.added)[:2]), _AWKWARD)
         probes = Ragged.of_texts(["".join(f"{a}{b}{a}" for a, b in pairs), *_AWKWARD, ""])
@@ -91,10 +94,15 @@ class FastPath:
             if respelled or (self._nfc and not unicodedata.is_normalized("NFC", token["content"])):
                 raise ValueError("its normalizer changes an added token")
         two_passes = len({token.get("normalized") for token in tokens}) > 1
+        # The libraries disagree on whether a space is put before the text that follows a token. Gemma puts none.
+        unprefixed = steps(model.outline.get("normalizer")) == [SPACE_TO_BAR] and not splitters_of(model.outline)
         doubtful = [
             token["content"]
             for token in tokens
-            if has_flags(token) or not byte_level or (two_passes and not token.get("normalized"))
+            if has_flags(token)
+            or not (byte_level or (unprefixed and not token.get("normalized")))
+            or (two_passes and not token.get("normalized"))
+            or (self._giga.splits_digits and has_digit(token["content"]))
         ]
         self._any_token = any_of([token["content"] for token in tokens])
         self._doubtful = {True: any_of(doubtful), False: any_of([*doubtful, *model.specials])}

@@ -11,6 +11,7 @@ from databundle.base.memory import private_bytes, release_freed
 from databundle.tokenizers import bits
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
+from databundle.tokenizers.stand_ins import after_digits, digits_apart, lacking_bytes, with_bytes
 
 # GPT-NeoX has added tokens for runs of spaces, and splitting text at them costs gigatoken more than all its other
 # work. So each becomes this one character, and its id is put right afterwards. As it is white space but no space,
@@ -52,8 +53,13 @@ class Gigatoken:
         if self.space_runs:
             self._marker_id = model.token_to_id(BYTE_LETTERS[ord(MARKER)])
             self._run_ids = np.array([0, 0, *(token["id"] for token in self.space_runs)], id_dtype(model.size))
-        changes = {"added_tokens": self.other_tokens, "truncation": None, "padding": None}
-        self._source = model.source_with({**changes, "normalizer": None} if normalized else changes)
+        changes: dict[str, Any] = {"added_tokens": self.other_tokens, "truncation": None, "padding": None}
+        remaining = after_digits(model.outline.get("pre_tokenizer"))
+        self.splits_digits = remaining is not None
+        if self.splits_digits:
+            changes["pre_tokenizer"] = remaining
+        source = model.source_with({**changes, "normalizer": None} if normalized else changes)
+        self._source = with_bytes(source, lacking_bytes(model), model.size)
         self._dtype = id_dtype(model.size)
         # An encoder serves one thread at a time. A list's pop and append need no lock that a fork could copy.
         self._idle = [self._new_encoder()]
@@ -69,6 +75,10 @@ class Gigatoken:
             raise ValueError(str(error)) from None
 
     def encode(self, texts: Ragged) -> Ragged:
+        if self.splits_digits:
+            pieces, firsts = digits_apart(texts)
+            ids = self._encode(pieces)
+            return Ragged(ids.values, ids.offsets[firsts])
         if not self.space_runs:
             return self._encode(texts)
         marked, run_places, run_lengths = _mark_space_runs(texts, len(self._run_ids) - 1)

@@ -105,7 +105,7 @@ def test_equals_tokenizers_on_many_languages(name):
         encoded = encode(name, SAMPLE * 10, engine=engine)
         assert rows(encoded) == expected(name, SAMPLE * 10)
         assert encoded.ids.dtype == (np.int32 if name == "xlm-roberta-base" else np.uint16)
-        assert ("documents encoded by gigatoken" in encoded.counts) == (engine == "auto" and name in REAL[:2])
+        assert ("documents encoded by gigatoken" in encoded.counts) == (engine == "auto" and name in REAL[:3])
     assert tokenizer_named(name).encode(SAMPLE[0]) == library(name).encode(SAMPLE[0]).ids
 
 
