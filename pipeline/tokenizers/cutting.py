@@ -25,14 +25,16 @@ SPACE_TO_BAR = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _SPACE, _WHITESPACE, _ALL = " ", " \n", " \n,.，。"
 _LOOK_BACK = 32
 
+_NORMAL_FORMS = {"NFC", "NFD", "NFKC", "NFKD"}
 # These map each character, or each character with its marks, alone. Strip touches only the ends of the text.
-_LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer", "Precompiled", "Nmt"}
+_LOCAL_NORMALIZERS = {*_NORMAL_FORMS, "Lowercase", "StripAccents", "BertNormalizer", "Precompiled", "Nmt"}
 _SPACE_RUNS = {" {2,}", " +", r"\s+"}
 
 # The branches of the split patterns of GPT-2, GPT-4, Llama 3, Qwen and Mistral. None looks behind, and none
 # can match or look past a letter or digit that a boundary character follows.
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
+_MARKS_AS_LETTERS = (rf"{_LEAD}[\p{{L}}\p{{M}}]+", r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*")  # Qwen 3.5
 _BRANCHES = [
     *(_CONTRACTION, r"'(?i:[sdmt]|ll|ve|re)", r"'(?:[sdmt]|ll|ve|re)", r"'s|'t|'re|'ve|'m|'ll|'d"),
     *(f"{_LEAD}{_UPPER}{a}{_LOWER}{b}{end}" for a, b in ("*+", "+*") for end in ("", f"{_CONTRACTION}?")),
@@ -40,6 +42,20 @@ _BRANCHES = [
     *(r" ?\p{N}+", r"\p{N}{1,3}", r"\p{N}{1,3}+", r"\p{N}"),
     *(rf" ?[^\s\p{{L}}\p{{N}}]+{end}" for end in ("", r"[\r\n]*", r"[\r\n/]*")),
     *(r"\s*[\r\n]+", r"\s*[\r\n]", r"\s+$", r"\s+(?!\S)", r"\s+", r"\s"),
+    *_MARKS_AS_LETTERS,
+]
+
+# DeepSeek V3 splits three times. The first two set digits and runs of Chinese or Japanese apart, and match no
+# boundary. In the third, every other letter is part of a match that ends before a boundary, and nothing looks behind.
+_DEEPSEEK_PATTERNS = (
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+)
+_DEEPSEEK_SPLITS = [
+    {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+    for pattern in _DEEPSEEK_PATTERNS
 ]
 
 
@@ -139,19 +155,22 @@ def pattern_cuts(pattern: str) -> Cuts | None:
     branch = "|".join(map(re.escape, _BRANCHES))
     known = re.fullmatch(rf"(?:(?:{branch})\|)+", greedy + "|")
     # Text that no branch matches would be left in stretches that span a cut.
-    covers_all = all(part in greedy for part in (r"\p{N}", r" ?[^\s\p{L}\p{N}]+", r"\s+(?!\S)|\s")) and (
-        r"?\p{L}+" in greedy or (f"{_UPPER}*" in greedy and f"{_UPPER}+" in greedy)
-    )
+    letters = r"?\p{L}+" in greedy or (f"{_UPPER}*" in greedy and f"{_UPPER}+" in greedy)
+    letters_and_signs = (letters and r" ?[^\s\p{L}\p{N}]+" in greedy) or all(p in greedy for p in _MARKS_AS_LETTERS)
+    digits = re.search(r"(?:^|\|)(?: \?)?\\p\{N\}", greedy)
+    covers_all = letters_and_signs and digits and r"\s+(?!\S)|\s" in greedy
     return Cuts(_ALL) if known and covers_all else None
 
 
-def avoiding(cuts: Cuts | None, added_tokens: Iterable[Component]) -> Cuts | None:
+def avoiding(cuts: Cuts | None, added_tokens: Iterable[Component], *, bar_is_space: bool = True) -> Cuts | None:
     """Without the boundaries at which a cut could change how an added token matches."""
     if cuts is None:
         return None
     unsafe: set[str] = set()
     for token in added_tokens:
-        content = unicodedata.normalize("NFKC", token["content"]).replace("▁", " ")
+        content = unicodedata.normalize("NFKC", token["content"])
+        if bar_is_space:  # The normalizer may turn either into the other.
+            content = content.replace("▁", " ")
         unsafe.update(re.findall(r"(?<=[^\s!-/:-@\[-`{-~]).", content, re.DOTALL))
         if token.get("single_word"):
             unsafe.update(content[:1])
@@ -175,7 +194,7 @@ def definition_cuts(definition: Component) -> Cuts | None:
         return None
     if any(step["type"] in ("Precompiled", "Nmt", "Replace") for step in normalizers):
         cuts = Cuts(_SPACE)  # They may turn the other boundaries into anything.
-    return avoiding(cuts, added)
+    return avoiding(cuts, added, bar_is_space=any(step["type"] not in _NORMAL_FORMS for step in normalizers))
 
 
 def _is_local(normalizer: Component) -> bool:
@@ -190,6 +209,8 @@ def _splitter_cuts(splitters: list[Component]) -> Cuts | None:
     """The first step that splits at spaces decides, as later ones see each of its splits alone."""
     if any(step.get("prepend_scheme") == "first" for step in splitters[1:]):
         return None  # It depends on the place in the text.
+    if splitters[: len(_DEEPSEEK_SPLITS)] == _DEEPSEEK_SPLITS:
+        return Cuts(_ALL)
     for step in splitters:
         match step.get("type"):
             case "Digits":
@@ -198,7 +219,8 @@ def _splitter_cuts(splitters: list[Component]) -> Cuts | None:
                 if step.get("add_prefix_space"):
                     return Cuts(_SPACE) if step is splitters[0] else None
                 return Cuts(_ALL)
-            case "Split" if step.get("behavior") == "Isolated" and not step.get("invert"):
+            # OLMo 2 removes what does not match, which is nothing if the pattern covers all text.
+            case "Split" if step.get("behavior") == ("Removed" if step.get("invert") else "Isolated"):
                 return pattern_cuts(step["pattern"].get("Regex", ""))
             case "BertPreTokenizer" | "Whitespace":
                 return Cuts(_ALL)
