@@ -100,9 +100,11 @@ class _NoPandas:
 
 def tune_process() -> None:
     """Settings that a library must not impose on its host, but a command may choose for itself."""
+    # As NumPy loads, OpenBLAS starts a thread for each core, and each spins for a while. The cores are for the workers.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pyarrow as pa
 
-    from databundle.base.memory import keep_freed
+    from databundle.base.memory import keep_freed, use_huge_pages
 
     # Arrow's first conversion imports pandas, only to learn that our arrays are none of its: a third of a short run.
     # Told once that there is no pandas, it remembers; the functions that really need pandas still import it.
@@ -112,6 +114,7 @@ def tune_process() -> None:
     # Imports and vocabularies make a million lasting objects and hardly a cycle; walking them would stall all threads.
     gc.set_threshold(200_000)
     keep_freed()
+    use_huge_pages()
 
 
 def _leave_at_once(*_: object) -> NoReturn:

@@ -11,7 +11,7 @@ from databundle.arrays.ragged import Indexes, Mask
 
 Bits = npt.NDArray[np.uint64]  # At least one clear bit follows the last value's.
 
-_BLOCK = 1 << 17  # So many values, and their booleans, stay in a core's own cache.
+_BLOCK = 1 << 18  # So many values, and their booleans, stay in a core's own cache.
 
 
 def where(values: Ids, test: Callable[[Ids], Mask]) -> Bits:

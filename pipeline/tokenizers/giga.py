@@ -7,7 +7,7 @@ import numpy as np
 
 from databundle.arrays.ids import id_dtype, offsets_of
 from databundle.arrays.ragged import Indexes, Ragged
-from databundle.base.memory import private_bytes, release_freed
+from databundle.base.memory import forget_freed, used_bytes
 from databundle.tokenizers import bits
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
@@ -18,7 +18,8 @@ from databundle.tokenizers.stand_ins import after_digits, digits_apart, lacking_
 # GPT-2's pattern splits the text on either side of it as if the text ended or began there; and it never merges.
 MARKER = "\v"
 
-_CACHE_BYTES = 96 << 20  # How much the process may grow for each encoder before they all start afresh.
+_CACHE_BYTES = 128 << 20  # How much the process may grow for each encoder before they all start afresh.
+_JOBS_AHEAD = 2  # The growth of so many jobs to come counts too.
 _SMALL_BYTES = 1 << 16
 _SMALL_TEXTS = 64
 
@@ -64,7 +65,7 @@ class Gigatoken:
         # An encoder serves one thread at a time. A list's pop and append need no lock that a fork could copy.
         self._idle = [self._new_encoder()]
         self._measured: set[int] = set()  # The encoders that have had a large job.
-        self._memory_before = 0
+        self._memory_before = self._jobs_since = 0
 
     def _new_encoder(self) -> Any:
         import gigatoken
@@ -107,17 +108,21 @@ class Gigatoken:
         else:
             del encoder
             idle.clear()
-            release_freed()
+            forget_freed()
         return Ragged(ids.values.astype(self._dtype), ids.offsets)
 
     def _has_grown(self, encoder: Any) -> bool:
         """An encoder remembers every word it has seen, and can neither be capped nor asked for its size."""
-        memory = private_bytes()
+        memory = used_bytes()
         if id(encoder) not in self._measured:  # Its first job sets up tables that a new encoder would need as well.
             self._measured.add(id(encoder))
-            self._memory_before = memory
+            self._memory_before, self._jobs_since = memory, 0
+        else:
+            self._jobs_since += 1
         self._memory_before = min(memory, self._memory_before)
-        return memory - self._memory_before > _CACHE_BYTES * max(len(self._measured), 1)
+        # A cache that grows fast saves little, so it goes before it doubles its table once more.
+        expected = (memory - self._memory_before) * (1 + _JOBS_AHEAD / max(self._jobs_since, 1))
+        return expected > _CACHE_BYTES * max(len(self._measured), 1)
 
 
 def _encode_buffers(encoder: Any, texts: Ragged) -> Ragged:

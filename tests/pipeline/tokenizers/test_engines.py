@@ -279,8 +279,8 @@ def test_word_cache_is_recycled(monkeypatch):
 def test_what_every_encoder_needs_does_not_count_as_its_cache(monkeypatch):
     engine, texts = giga.Gigatoken(tokenizer_named("gpt2")._model, normalized=False), Ragged.of_texts(["ab " * 30000])
     # However large a vocabulary is, each generation has the same room to grow.
-    readings = iter(np.array([9, 9.9, 10.1, 7, 7.9, 8.1]) * giga._CACHE_BYTES)
-    monkeypatch.setattr(giga, "private_bytes", lambda: next(readings))
+    readings = iter(np.array([9, 9.3, 9.6, 7, 7.3, 7.6]) * giga._CACHE_BYTES)
+    monkeypatch.setattr(giga, "used_bytes", lambda: next(readings))
     assert [(engine.encode(texts), len(engine._idle))[1] for _ in range(6)] == [1, 1, 0, 1, 1, 0]
 
 
