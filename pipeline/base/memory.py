@@ -28,13 +28,8 @@ def private_bytes() -> int:
 
 
 def used_bytes() -> int:
-    """A measure of the process's memory that falls when something is freed and `forget_freed` is called."""
+    """The process's memory, if possible without the freed pages that the heap keeps."""
     return _allocated_bytes() if _has_reserve else private_bytes()
-
-
-def forget_freed() -> None:
-    if not _has_reserve:  # Otherwise the pages stay for the next use, which spares their faults.
-        release_freed()
 
 
 def _allocated_bytes() -> int:

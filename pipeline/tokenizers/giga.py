@@ -7,7 +7,7 @@ import numpy as np
 
 from databundle.arrays.ids import id_dtype, offsets_of
 from databundle.arrays.ragged import Indexes, Ragged
-from databundle.base.memory import forget_freed, used_bytes
+from databundle.base.memory import release_freed, used_bytes
 from databundle.tokenizers import bits
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
@@ -108,7 +108,7 @@ class Gigatoken:
         else:
             del encoder
             idle.clear()
-            forget_freed()
+            release_freed()
         return Ragged(ids.values.astype(self._dtype), ids.offsets)
 
     def _has_grown(self, encoder: Any) -> bool:
