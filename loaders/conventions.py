@@ -9,34 +9,11 @@ import pyarrow as pa
 from databundle.base.errors import UsageError
 from databundle.loaders.compression import COMPRESSIONS
 from databundle.loaders.cutting import Kind
-from databundle.loaders.formats.archives import TAR, ZIP
-from databundle.loaders.formats.arrow import ARROW
-from databundle.loaders.formats.dat import DAT
-from databundle.loaders.formats.delimited import CSV, RAW_TSV, TSV
-from databundle.loaders.formats.json_array import JSON
-from databundle.loaders.formats.jsonl import JSON_LINES
-from databundle.loaders.formats.parquet import PARQUET
-from databundle.loaders.formats.text import PLAIN_TEXT
+from databundle.loaders.formats.catalog import FORMATS, KNOWN
 
-_FORMATS = {
-    **dict.fromkeys(["jsonl", "ndjson", "jsonlines"], JSON_LINES),
-    **dict.fromkeys(["text", "txt"], PLAIN_TEXT),
-    **dict.fromkeys(["parquet", "pq"], PARQUET),
-    **dict.fromkeys(["arrow", "arrows", "feather", "ipc"], ARROW),
-    "json": JSON,
-    "csv": CSV,
-    "tsv": TSV,
-    "rawtsv": RAW_TSV,
-    "dat": DAT,
-    "zip": ZIP,
-    "tar": TAR,
-}
 _SHORT_FORMS = {"tgz": "tar.gz", "tbz2": "tar.bz2", "txz": "tar.xz", "tzst": "tar.zst"}
 _OPENWEBTEXT_PART = re.compile(r"urlsf_subset.*_data\.xz$")
 _BOOKKEEPING = re.compile(r"(^|/)(\.(?!\.?/)|_SUCCESS$|_(common_)?metadata$)|\.meta/|\.(bin|idx)$")
-KNOWN = (
-    "jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, zip or tar, with .gz, .zst, .bz2 or .xz if compressed"
-)
 
 
 @functools.cache
@@ -46,7 +23,7 @@ def _kind(suffixes: tuple[str, ...]) -> Kind | None:
         return _kind((*suffixes[:-1], *_SHORT_FORMS[suffixes[-1]].split(".")))
     compression = COMPRESSIONS.get(suffixes[-1]) if suffixes else None
     *inner, last = (suffixes[:-1] if compression else suffixes) or ["text"]
-    if (format := _FORMATS.get(last)) is None:
+    if (format := FORMATS.get(last)) is None:
         return None
     return Kind(format, compression, _kind(tuple(inner)) if format.is_archive and inner else None)
 
@@ -54,7 +31,7 @@ def _kind(suffixes: tuple[str, ...]) -> Kind | None:
 def _suffixes(name: str) -> tuple[str, ...]:
     """The last few, with "?" for any that means nothing here."""
     parts = name.rpartition("/")[2].lower().lstrip(".").split(".")[1:][-4:]
-    return tuple(part if part in _FORMATS or part in COMPRESSIONS or part in _SHORT_FORMS else "?" for part in parts)
+    return tuple(part if part in FORMATS or part in COMPRESSIONS or part in _SHORT_FORMS else "?" for part in parts)
 
 
 @functools.cache

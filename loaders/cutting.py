@@ -60,6 +60,7 @@ class Format(NamedTuple):
     cut: Callable[[Entry], Iterator[Piece]]
     seeks: bool = False  # It has an index, and `cut` takes the parts that begin in the entry's range.
     is_archive: bool = False
+    fields: tuple[str, ...] = ()  # What it gives of each document beside the text, such as a title.
 
 
 class Kind(NamedTuple):
@@ -104,6 +105,10 @@ class Options:
     encoding: str = "utf-8"
     split_docs: str | None = None
     doc_separator: str | None = None
+    escape: str | None = None  # How a CSV cell holds a quote: "double" or "backslash".
+    records_key: str | None = None  # Where in a JSON object the records are.
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     max_errors: int = sys.maxsize  # A batch with more bad records fails its run, so parsing stops there.
 
     def __post_init__(self) -> None:
@@ -113,6 +118,8 @@ class Options:
             raise UsageError(f"--encoding {self.encoding!r} is unknown. Try utf-16, cp1252 or gb18030.") from None
         if self.split_docs not in (None, "line", "paragraph"):
             raise UsageError(f"--split-docs is line or paragraph, not {self.split_docs!r}.")
+        if self.escape not in (None, "double", "backslash"):
+            raise UsageError(f"--escape is double or backslash, not {self.escape!r}.")
         if self.doc_separator == "":
             raise UsageError("--doc-separator is empty.")
         if self.doc_separator and self.split_docs:

@@ -6,18 +6,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log, printable
 from databundle.loaders import huggingface
-from databundle.loaders.conventions import KNOWN
 from databundle.loaders.cutting import Options
 from databundle.loaders.files import File, absolute, base_name, is_web, list_folder, look_up, match
 from databundle.loaders.formats.archives import some_names
+from databundle.loaders.formats.catalog import KNOWN
 from databundle.loaders.formats.text import PLAIN_TEXT
 from databundle.loaders.partitions import Input
+from databundle.recipe.partition import LeftOut
 
 Path = str | os.PathLike[str]
 Splits = dict[str, list[Input]]
@@ -74,6 +75,7 @@ def _is_glob(address: str) -> bool:
 class Finder:
     options: Options
     output_prefix: str | None = None
+    left_out: list[LeftOut] = field(default_factory=list)
 
     def splits(self, given: Sequence[str]) -> Splits:
         """Folders and datasets may bring splits of their own; all else is `train`."""

@@ -42,13 +42,18 @@ def load(
     max_errors: int | None = None,
     conventions: Literal["neox"] | None = None,
     output_prefix: Path | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    escape: Literal["double", "backslash"] | None = None,
+    records_key: str | None = None,
 ) -> DataBundle:
     """Find the input now, and read it in place whenever its rows are needed.
 
     `paths` is a file, folder, glob, URL or `hf:NAME[:CONFIG]`, several of them, or a dict from split names to those.
     `json_keys` names the text fields (`text`). `columns` adds fields of any type: names, a dict from keys to new
     names, or "*" for all, which reads the input once to find them. `headers` names the columns of a CSV file that
-    has no header row. What a run writes at `output_prefix` is never taken for input.
+    has no header row. What a run writes at `output_prefix` is never taken for input. `include` and `exclude` are
+    globs that choose among the files of folders and archives.
     """
     if conventions not in _CONVENTIONS:
         raise UsageError(f"conventions is 'neox' or None, not {conventions!r}.")
@@ -81,6 +86,10 @@ def load(
         encoding=encoding,
         split_docs=split_docs,
         doc_separator=doc_separator,
+        escape=escape,
+        records_key=records_key,
+        include=_names(include),
+        exclude=_names(exclude),
         max_errors=allowed_errors,
     )
     finder = Finder(options, None if output_prefix is None else absolute(str(output_prefix)))
@@ -100,9 +109,13 @@ def load(
         "split_docs": split_docs,
         "doc_separator": doc_separator,
         "conventions": conventions,
+        "escape": escape,
+        "records_key": records_key,
+        "include": list(options.include),
+        "exclude": list(options.exclude),
     }
     arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
-    origin = Origin(arguments=arguments, max_errors=allowed_errors)
+    origin = Origin(arguments=arguments, max_errors=allowed_errors, left_out=tuple(finder.left_out))
     return DataBundle(datasets={name: DataSet(_recipe(inputs, options, origin)) for name, inputs in splits.items()})
 
 
@@ -146,5 +159,6 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
         settled = {old: replace(old, columns=columns) for old in {each.options for each in inputs}}
         inputs = [each._replace(options=settled[each.options]) for each in inputs]
     files = tuple(InputFile(each.file.name, each.file.size, each.file.fingerprint) for each in inputs)
+    formats = tuple(each.kind.format.name for each in inputs)
     check = partial(check_unchanged, [each.file for each in inputs])
-    return Recipe(plan(inputs), schema_of(fields), replace(origin, files=files, check_files=check))
+    return Recipe(plan(inputs), schema_of(fields), replace(origin, files=files, formats=formats, check_files=check))

@@ -15,7 +15,21 @@ if TYPE_CHECKING:
 
 _NAMED_SPLIT = re.compile(r"([\w-]+)=(.+)", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
-_OPTIONS = ("format", "json_keys", "delimiter", "encoding", "split_docs", "doc_separator", "on_error", "max_errors")
+_OPTIONS = (
+    "format",
+    "json_keys",
+    "delimiter",
+    "encoding",
+    "split_docs",
+    "doc_separator",
+    "on_error",
+    "max_errors",
+    "include",
+    "exclude",
+    "headers",
+    "escape",
+    "records_key",
+)
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +41,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="files, folders, globs, URLs or hf:NAME[:CONFIG]; SPLIT=PATH names a split, as in valid=held_out.jsonl",
     )
+    globs: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "GLOB"}
+    group.add_argument("--include", **globs, help="in folders and archives, read only the files that match")
+    group.add_argument("--exclude", **globs, help="leave out the files that match")
     group.add_argument(
         "--format",
         help="jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, zip or tar, with .gz, .zst, .bz2 or .xz "
@@ -41,6 +58,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="the keys or columns that hold text; a.b reaches into objects (default: text)",
     )
     group.add_argument("--delimiter", type=_delimiter, metavar="CHAR", help=r"between CSV cells, such as ';' or '\t'")
+    group.add_argument("--headers", nargs="+", metavar="NAME", help="the columns of a CSV file with no header row")
+    group.add_argument("--escape", choices=["double", "backslash"], help="how a CSV cell holds a quote")
+    group.add_argument("--records-key", metavar="KEY", help="where in a JSON object the records are")
     group.add_argument("--encoding", default="utf-8", help="of text, JSON and CSV (default: utf-8)")
     group.add_argument(
         "--split-docs", choices=["line", "paragraph"], help="make several documents of a text file (default: one)"

@@ -18,6 +18,7 @@ try:
     from databundle.base.errors import DataBundleError, UsageError
     from databundle.base.flags import spelling
     from databundle.base.terminal import log, printable
+    from databundle.scripts.flag_parser import Parser
 except KeyboardInterrupt:  # These are quick. The slow ones wait for `start`.
     raise SystemExit(130) from None
 
@@ -41,7 +42,7 @@ class _SafeFormatter(logging.Formatter):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="databundle",
         description="Turn text corpora into training data for language models.",
         epilog="Example: databundle preprocess --input enwik8.zip --tokenizer 20B",

@@ -69,6 +69,13 @@ class InputFile(NamedTuple):
     fingerprint: str | None  # Changes when the contents do; None if nothing can vouch for them.
 
 
+class LeftOut(NamedTuple):
+    """A file or member that lies among the input, and is not read."""
+
+    name: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Origin:
     """Which input a recipe reads, and how: for the manifest, and to tell whether a run can resume."""
@@ -80,6 +87,9 @@ class Origin:
     applied: tuple[Mapping[str, Any], ...] = ()  # The steps that have already run.
     sides: tuple[tuple[object, int], ...] = ()  # Each split among those steps, and the side that was taken.
     shard_size: int | None = None
+    # These two are for people, and no part of a run's identity.
+    formats: tuple[str, ...] = field(default=(), compare=False)  # One for each of `files`, where they are known.
+    left_out: tuple[LeftOut, ...] = field(default=(), compare=False)
     shelves: tuple[Shelf, ...] = field(default=(), repr=False)  # Objects must live as long as the cells for them.
     # The loader's check of `files`. It may hold credentials, which their names do not.
     check_files: Callable[[], None] | None = field(default=None, repr=False, compare=False)

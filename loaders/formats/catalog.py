@@ -1,0 +1,27 @@
+"""The formats, by their extensions and their names for --format."""
+
+from databundle.loaders.formats.archives import TAR, ZIP
+from databundle.loaders.formats.arrow import ARROW
+from databundle.loaders.formats.dat import DAT
+from databundle.loaders.formats.delimited import CSV, RAW_TSV, TSV
+from databundle.loaders.formats.json_array import JSON
+from databundle.loaders.formats.jsonl import JSON_LINES
+from databundle.loaders.formats.parquet import PARQUET
+from databundle.loaders.formats.text import PLAIN_TEXT
+
+FORMATS = {
+    **dict.fromkeys(["jsonl", "ndjson", "jsonlines"], JSON_LINES),
+    **dict.fromkeys(["text", "txt"], PLAIN_TEXT),
+    **dict.fromkeys(["parquet", "pq"], PARQUET),
+    **dict.fromkeys(["arrow", "arrows", "feather", "ipc"], ARROW),
+    "json": JSON,
+    "csv": CSV,
+    "tsv": TSV,
+    "rawtsv": RAW_TSV,
+    "dat": DAT,
+    "zip": ZIP,
+    "tar": TAR,
+}
+KNOWN = (
+    "jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, zip or tar, with .gz, .zst, .bz2 or .xz if compressed"
+)
