@@ -3,15 +3,19 @@
 import os
 from pathlib import Path
 
+from databundle.base.allowance import allowance
 from databundle.base.errors import UnavailableError
 from databundle.base.quantities import parse_count
 
 BATCHES_PER_PARTITION = 32
+WORKER_BYTES = 400_000_000  # The memory that is set aside for each worker.
 
 
 def core_count() -> int:
-    """The cores that this process may use, which under Slurm or taskset is not all of them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, and has the memory for, under taskset, a container or Slurm."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = allowance()
+    return max(1, int(min(cores, allowed.cores, allowed.memory / WORKER_BYTES)))
 
 
 def cache_folder() -> Path:

@@ -13,12 +13,11 @@ import xxhash
 
 from databundle.base.addresses import is_remote, open_filesystem, redact
 from databundle.base.errors import DataBundleError, InputError, UnavailableError
+from databundle.base.requests import S3_MOST_PARTS, copy_object, remove_paths
 
 BLOCK_BYTES = 16 << 20
 
-_S3_MOST_PARTS = 10_000  # Of an upload, and of a copy.
 _S3_MOST_BYTES = 5 << 40
-_S3_COPIED_PART = 50 << 20  # What s3fs takes unless it is told.
 _S3_PART_GROWTH = 2000  # A part is at least this share of what came before it, so 5 TiB take 9,400 parts.
 _CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
 
@@ -81,6 +80,13 @@ def names_in(folder: str) -> list[str]:
     with _reaching(folder, "list") as (filesystem, path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return sorted(posixpath.basename(name.rstrip("/")) for name in filesystem.ls(path, detail=False))
     return []
+
+
+def sizes_in(folder: str) -> dict[str, int]:
+    with _reaching(folder, "list") as (filesystem, path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        files = (info for info in filesystem.ls(path, detail=True) if info["type"] != "directory")
+        return {posixpath.basename(info["name"]): int(info["size"]) for info in files}
+    return {}
 
 
 def read(address: str, start: int | None = None, stop: int | None = None) -> bytes:
@@ -161,7 +167,7 @@ class Sink:
     def _fit_parts(self, total: int) -> None:
         """The final size is not known, so the parts of an upload grow with it, unless the store needs them equal."""
         if self._file.fs.fixed_upload_size:
-            limit = _S3_MOST_PARTS * self._file.blocksize
+            limit = S3_MOST_PARTS * self._file.blocksize
         else:
             limit, self._file.blocksize = _S3_MOST_BYTES, max(self._file.blocksize, total // _S3_PART_GROWTH)
         if total > limit:
@@ -182,7 +188,7 @@ class Sink:
         with explained(self.address, "write"):
             self._file.flush()
             os.fsync(self._file.fileno())
-            _sync_folder(self.address)
+            sync_folder(self.address)
 
     def uncache(self) -> None:
         """Start writing to the disk, and give back the pages that are there already, for the next writes to reuse."""
@@ -237,29 +243,30 @@ def move(source: str, target: str) -> None:
     """The target appears whole or not at all. On an object store, the source may outlive a crash."""
     with _reaching(target, "write") as (filesystem, path):
         if is_remote(target):
-            part = -(-(size(source) or 0) // _S3_MOST_PARTS) if _is_s3(target) else 0
-            filesystem.cp_file(open_filesystem(source)[1], path, **({"block": part} if part > _S3_COPIED_PART else {}))
+            origin = open_filesystem(source)[1]
+            copy_object(filesystem, origin, path, filesystem.size(origin))
             remove(source)
         else:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.replace(source, path)
-            _sync_folder(path)
+            sync_folder(path)
 
 
 def remove(address: str) -> None:
     with _reaching(address, "write") as (filesystem, path), contextlib.suppress(FileNotFoundError):
         filesystem.rm_file(path)
         if not is_remote(address):
-            _sync_folder(path)
+            sync_folder(path)
 
 
 def remove_folder(folder: str) -> None:
     with _reaching(folder, "write") as (filesystem, path), contextlib.suppress(FileNotFoundError):
-        if not is_remote(folder):
-            filesystem.rm(path, recursive=True)
-        elif files := filesystem.find(path):  # A recursive `rm` would read brackets in the name as a pattern.
-            for file in files:
-                filesystem.rm_file(file)
+        if is_remote(folder):
+            remove_paths(filesystem, filesystem.find(path))
+            return
+        if not os.path.islink(path):  # A network disk makes each removal wait.
+            remove_paths(filesystem, [f"{parent}/{name}" for parent, _, names in os.walk(path) for name in names])
+        filesystem.rm(path, recursive=True)
 
 
 def remove_if_empty(folder: str) -> None:
@@ -272,7 +279,7 @@ def _is_s3(address: str) -> bool:
     return address.startswith(("s3://", "s3a://"))
 
 
-def _sync_folder(path: str) -> None:
+def sync_folder(path: str) -> None:
     """Some network and FUSE file systems refuse this. A disk that fails is another matter."""
     try:
         descriptor = os.open(os.path.dirname(path), os.O_RDONLY)

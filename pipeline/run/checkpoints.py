@@ -10,10 +10,11 @@ from typing import Any
 import xxhash
 
 from databundle.arrays.batch import DROPPED, EMPTY
-from databundle.base import storage
+from databundle.base import bulk, storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError
-from databundle.base.settings import batch_bytes
+from databundle.base.requests import concurrently
+from databundle.base.settings import batch_bytes, core_count
 from databundle.base.terminal import log
 from databundle.run.description import comparable, respelled, same_reading
 from databundle.run.job import Job
@@ -42,12 +43,16 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     if len(job.run["keys"]) > 1 and dropped_empty and "run_version" not in manifest:
         log.warning("%s lacks the records that are empty in one key, so it is written again.", redact(places.prefix))
         return None
-    for address, record in places.files(manifest).items():
-        # Checksums in a bucket would mean downloading everything; `verify` does that.
-        read_all = checksums and not is_remote(address)
-        if storage.size(address) != record["size"] or (read_all and storage.describe(address) != record):
-            log.warning("%s is missing or has changed, so the output is written again.", redact(address))
-            return None
+    files = places.files(manifest)
+    sizes = bulk.sizes(files)
+    changed = [address for address, record in files.items() if sizes.get(address) != record["size"]]
+    # Checksums in a bucket would mean downloading everything; `verify` does that.
+    if checksums and not changed and not is_remote(places.prefix):
+        found = concurrently(storage.describe, list(files), core_count())
+        changed = [address for address, record in zip(files, found, strict=True) if record != files[address]]
+    if changed:
+        log.warning("%s is missing or has changed, so the output is written again.", redact(changed[0]))
+        return None
     return manifest
 
 
@@ -68,8 +73,12 @@ def refuse_to_replace_others(places: Places, job: Job) -> None:
             for split, number, (key, described) in product(splits, numbers, keys)
         )
 
-    for address in (posixpath.join(folder, name) for name in storage.names_in(folder) if is_ours(name)):
-        if redact(address) in inputs or (address not in listed and find_run(address.removesuffix(extension))):
+    def is_taken(address: str) -> bool:
+        return redact(address) in inputs or (address not in listed and bool(find_run(address.removesuffix(extension))))
+
+    present = [posixpath.join(folder, name) for name in storage.names_in(folder) if is_ours(name)]
+    for address, taken in zip(present, concurrently(is_taken, present), strict=True):
+        if taken:
             whose = "this run's own input" if redact(address) in inputs else "the output of another run"
             raise InputError(f"{redact(address)} is {whose}. Choose another --output-prefix, or pass --overwrite.")
 

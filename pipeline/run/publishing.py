@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 
-from databundle.base import storage
+from databundle.base import bulk
 from databundle.base.errors import InputError
 from databundle.base.terminal import log
 from databundle.formats.catalog import writer_of
@@ -16,7 +16,7 @@ def publish(places: Places, manifest: Manifest, shards: Sequence[Staged], sideca
     with contextlib.suppress(InputError):  # A damaged manifest is replaced like any other.
         before = writer_of(read_manifest(places) or manifest)
     last_files = (places.pair(shard.pair["name"]) + writer.extensions[-1] for shard in shards)
-    if writer.replacement_warning and any(map(storage.exists, last_files)):
+    if writer.replacement_warning and bulk.sizes(last_files):
         log.warning("%s", writer.replacement_warning)
     earlier = earlier_files(places, before.extensions, before.settings_patterns)
     commit(places, manifest, shards, sidecars, writer.settings(places, manifest), earlier)

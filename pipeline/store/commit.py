@@ -7,12 +7,12 @@ replacement is carried through, by this run or the next. Each step can be repeat
 import json
 import posixpath
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
-from databundle.base import storage
+from databundle.base import bulk, storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
 from databundle.store.manifest import Manifest, Pair, Places, to_json
@@ -95,12 +95,24 @@ def carry_through(places: Places) -> None:
     moves = [(posixpath.join(folder, source), posixpath.join(folder, target)) for source, target in journal["moves"]]
     if any(".." in name.split("/") or name.startswith("/") for name in chain(journal["stale"], *journal["moves"])):
         raise InputError(f"{redact(journal_of(places))} names files outside its folder. Delete it and run again.")
-    moves = [(source, target) for source, target in moves if storage.exists(source)]
+    sizes = bulk.sizes(source for source, _ in moves)
+    sources = {target: source for source, target in moves if source in sizes}
     # Without its last file a shard is none, so all of those go before any other is touched.
     seals = (journal.get("last", _USUAL_LAST), "/manifest.json")
-    for address in [target for _, target in reversed(moves) if target.endswith(seals)] + stale:
-        storage.remove(address)
-    for source, target in moves:
-        storage.move(source, target)
+    unsealed = [target for target in reversed(sources) if target.endswith(seals)]
+    for phase in chain(_phases(unsealed, seals), _phases(stale, seals)):
+        bulk.remove(phase)
+    for phase in _phases(sources, seals):
+        bulk.move({sources[target]: target for target in phase}, sizes)
     storage.remove_folder(work_folder(places))
     storage.remove(journal_of(places))
+
+
+def _phases(addresses: Iterable[str], seals: tuple[str, ...]) -> Iterator[list[str]]:
+    """Runs of files of one kind in one folder. Order matters between kinds, but not between shards."""
+
+    def kind(address: str) -> tuple[str, str, bool]:
+        folder, name = posixpath.split(address)
+        return folder, name.rpartition("_")[2].partition(".")[2], address.endswith(seals)
+
+    return (list(phase) for _, phase in groupby(addresses, kind))

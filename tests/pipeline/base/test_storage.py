@@ -12,7 +12,7 @@ import databundle
 from databundle import DataBundle, DataBundleError, DataSet, Vocabulary
 from databundle.base import storage
 from databundle.loaders import load
-from databundle.pipes import AppendEOD, Tokenize
+from databundle.pipes import AppendEOD, Shard, Tokenize
 
 MOST_PARTS, LARGEST_PART, TIB = 10_000, 5 << 30, 1 << 40
 
@@ -115,3 +115,25 @@ def test_a_tokenizer_may_be_a_path_and_a_lone_prefix_is_no_list(tmp_path):
     for join in (databundle.merge, databundle.blend):
         with pytest.raises(DataBundleError, match="Give a list"):
             join(tmp_path / "a", tmp_path / "b")
+
+
+def test_folders_are_synced_between_kinds_of_file_and_not_between_shards(tmp_path, corpus, monkeypatch):
+    def write():
+        bundle = (Tokenize("byte") | Shard(10)).process(load(path))
+        databundle.write_megatron(bundle, folder / "web.v1", overwrite=True, num_proc=1)
+
+    def noting(verb, real):
+        def call(*paths, **options):
+            if (target := Path(paths[-1])).parent == folder:
+                events.append(verb + target.suffix)
+            return real(*paths, **options)
+
+        return call
+
+    path, folder, events = corpus(["a" * 10] * 12)[0], tmp_path / "out", []
+    write()
+    monkeypatch.setattr(os, "replace", noting("move", os.replace))
+    monkeypatch.setattr(os, "remove", noting("remove", os.remove))
+    monkeypatch.setattr(os, "fsync", lambda fd: os.path.samestat(os.fstat(fd), folder.stat()) and events.append("sync"))
+    write()
+    assert events == [event for kind in ("remove.idx", "move.bin", "move.idx") for event in [*[kind] * 12, "sync"]]
