@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from corpora import Corpora
-from measure import CaseError, Command, Memory, measure
+from measure import CaseError, Command, Cost, Cpu, Memory, measure
 
 _CLOSE_SAMPLING, _SPARSE_SAMPLING = 0.05, 2.0
 _LEAST_SAMPLES = 4
+
+
+class NoBaselineError(Exception):
+    """The case races another install, and none was given."""
 
 
 @dataclass
@@ -31,9 +35,11 @@ class Program:
     weigh: bool = False  # Whether it gets a run for measuring memory.
     environment: Mapping[str, str] = field(default_factory=dict)
     prepare: Callable[[Path], None] | None = None  # Called with the folder before each run, and not timed.
+    check: Callable[[Path], None] | None = None  # Likewise after each run.
     may_refuse: bool = False  # Whether a plain error message counts as a result.
 
     times: list[float] = field(default_factory=list, init=False)
+    cpu_times: list[Cpu] = field(default_factory=list, init=False)
     memory: Memory = field(default=Memory(), init=False)
     refused: bool = field(default=False, init=False)
     bin_bytes: int = field(default=0, init=False)
@@ -42,6 +48,10 @@ class Program:
     @property
     def seconds(self) -> float:
         return statistics.median(self.times)
+
+    @property
+    def cpu(self) -> Cpu:
+        return Cpu(*map(statistics.median, zip(*self.cpu_times, strict=True)))
 
     def row(self) -> str:
         sampled = self.weigh or self.seconds > _LEAST_SAMPLES * _SPARSE_SAMPLING
@@ -57,6 +67,7 @@ class Bench:
     corpora: Corpora
     repeats: int
     patience: float
+    baseline: Path | None = None  # The interpreter of another install.
     weighs_timed_runs: bool = False  # Saves a run, where times need not be exact.
     misses: int = 0
     warm: set[str] = field(default_factory=set)
@@ -66,6 +77,11 @@ class Bench:
         cache = str(self.work / "cache")
         # With no bytecode, every program would spend its start-up compiling its imports.
         return {"DATABUNDLE_CACHE": cache, "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""}
+
+    def baseline_python(self) -> Path:
+        if not self.baseline:
+            raise NoBaselineError
+        return self.baseline
 
     def warm_up(self, program: Program) -> None:
         if repr(program.command) not in self.warm:
@@ -84,9 +100,10 @@ class Bench:
         for _ in range(self.repeats):
             for program in programs:
                 if spent[id(program)] < self.patience:
-                    wall, seconds, found = self._run(program, interval)
+                    cost, seconds, found = self._run(program, interval)
                     program.times.append(seconds)
-                    spent[id(program)] += wall
+                    spent[id(program)] += cost.seconds
+                    program.cpu_times.append(cost.cpu)
                     if program.output and not found:
                         raise CaseError(f"{program.name} gave no output.")
                     for kind, digest in found.items() if program.output else ():
@@ -101,8 +118,8 @@ class Bench:
             if len(names_alike := [program.name for program in programs if program.output == label]) > 1:
                 print(f"- Equal output: {'; '.join(names_alike)}")
 
-    def _run(self, program: Program, interval: float = _SPARSE_SAMPLING) -> tuple[float, float, dict[str, str]]:
-        """Run it once. Returns the wall time, the time that counts, and a digest of each kind of output."""
+    def _run(self, program: Program, interval: float = _SPARSE_SAMPLING) -> tuple[Cost, float, dict[str, str]]:
+        """Run it once. Returns its cost, the time that counts, and a digest of each kind of output."""
         self.work.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="output-", dir=self.work))
         try:
@@ -110,6 +127,8 @@ class Bench:
                 program.prepare(folder)
             environment = {**self.environment, **program.environment}
             cost = measure(program.command, folder, environment, interval, program.may_refuse)
+            if program.check:
+                program.check(folder)
             program.refused = cost.refused
             program.memory = program.memory.peak(cost.memory)
             program.bin_bytes = sum(path.stat().st_size for path in folder.glob("*.bin"))
@@ -122,7 +141,7 @@ class Bench:
         reported = json.loads(last_line) if last_line.startswith("{") else {}
         if reported.get("digest"):
             digests["result"] = reported["digest"]
-        return cost.seconds, reported.get("seconds", cost.seconds), digests
+        return cost, reported.get("seconds", cost.seconds), digests
 
     def at_least(self, what: str, value: float, target: float, unit: str = "×") -> None:
         self._judge(what, value, unit, f"at least {target:g}", value >= target)

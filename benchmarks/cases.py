@@ -21,14 +21,15 @@ from databundle import load_tokenizer
 Case = Callable[[Bench], None]
 CASES: dict[str, Case] = {}
 
-_FAMILIES = {
+FAMILIES = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "bert": "google-bert/bert-base-uncased",
     "xlm-r": "FacebookAI/xlm-roberta-base",
 }
 _SLICE_FOR_OLD_TOKENIZERS = 10_000_000
 _ROW_LENGTH = 2048
-_BEST_FIT = ["--pack", "best-fit", "--seq-length", _ROW_LENGTH]
+BEST_FIT = ["--pack", "best-fit", "--seq-length", _ROW_LENGTH]
+ARRANGED = ["--shuffle", "--seed", 1, "--split", "98,1,1", *BEST_FIT, "--shard-size", "100M"]
 _EOD_20B = 0
 
 
@@ -153,7 +154,7 @@ def _family(name: str, rewritten: bool, bench: Bench) -> None:
     bench.note("Rate less start-up", source.stat().st_size / 1e6 / busy, " MB/s")
 
 
-for _label, _name in _FAMILIES.items():
+for _label, _name in FAMILIES.items():
     CASES[f"{_label}-tokenizers-0"] = _old = partial(_family, _name, False)
     _old.__doc__ = f"{_name} with tokenizers 0.x, on the first {_SLICE_FOR_OLD_TOKENIZERS / 1e6:g} MB of mix.jsonl."
     CASES[f"{_label}-tokenizers-1"] = _new = partial(_family, _name, True)
@@ -268,7 +269,7 @@ def _check_token_count(packed: Program, plain: Program) -> None:
 def padding(bench: Bench) -> None:
     """The padding that best-fit packing adds to mix.jsonl, in rows of 2048."""
     plain = ours(bench, bench.corpora.mix(), name="plain", output=None)
-    packed = ours(bench, bench.corpora.mix(), *_BEST_FIT, name="packed")
+    packed = ours(bench, bench.corpora.mix(), *BEST_FIT, name="packed")
     bench.race(plain, packed)
     _check_token_count(packed, plain)
     rows = sum(pair["sequences"] for pair in packed.manifest["pairs"])
@@ -278,9 +279,8 @@ def padding(bench: Bench) -> None:
 @case
 def arrange(bench: Bench) -> None:
     """mix10.jsonl shuffled, split, packed and sharded, against the plain run."""
-    flags = ["--shuffle", "--seed", 1, "--split", "98,1,1", *_BEST_FIT, "--shard-size", "100M"]
     plain = ours(bench, bench.corpora.mix10(), name="plain", output=None)
-    arranged = ours(bench, bench.corpora.mix10(), *flags, name="arranged", weigh=True)
+    arranged = ours(bench, bench.corpora.mix10(), *ARRANGED, name="arranged", weigh=True)
     bench.race(plain, arranged)
     _check_token_count(arranged, plain)
     bench.at_most("Time against the plain run", arranged.seconds / plain.seconds, 2)

@@ -73,6 +73,17 @@ class Corpora:
     def zstd(self) -> Path:
         return self._kept("mix.jsonl.zst", lambda path: path.write_bytes(pa.compress(self.mix().read_bytes(), "zstd")))
 
+    def gzip_copies(self, count: int) -> Path:
+        def build(folder: Path) -> None:
+            packed = self._kept(
+                "mix.jsonl.gz", lambda path: path.write_bytes(gzip.compress(self.mix().read_bytes(), 6))
+            )
+            folder.mkdir()
+            for number in range(count):
+                shutil.copy(packed, folder / f"{number:02d}.jsonl.gz")
+
+        return self._kept(f"{count}-gzip-copies", build)
+
     def mix_in_files(self, count: int) -> Path:
         return self._kept(f"mix-in-{count}-files", lambda path: self._deal(self.mix(), path, count))
 

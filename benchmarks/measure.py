@@ -1,4 +1,4 @@
-"""The wall time and peak memory of a command with all its child processes."""
+"""The wall time, CPU time and peak memory of a command with all its child processes."""
 
 import contextlib
 import os
@@ -32,8 +32,16 @@ class Memory(NamedTuple):
         return Memory(*map(max, self, other))
 
 
+class Cpu(NamedTuple):
+    """In seconds."""
+
+    parent: float  # All its threads, and none of its children.
+    tree: float
+
+
 class Cost(NamedTuple):
     seconds: float
+    cpu: Cpu
     memory: Memory
     printed: str
     refused: bool
@@ -76,8 +84,12 @@ def measure(
         start = time.perf_counter()
         with started(command, environment, cwd=folder, stdin=subprocess.DEVNULL, stdout=out, stderr=err) as child:
             threading.Thread(target=sample, args=(child.pid,), daemon=True).start()
-            child.wait()
+            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)  # Its own times can be read until it is reaped.
             seconds = time.perf_counter() - start
+            times = psutil.Process(child.pid).cpu_times()
+            own = times.user + times.system
+            cpu = Cpu(own, own + times.children_user + times.children_system)
+            child.wait()
             finished.set()
         out.seek(0)
         err.seek(0)
@@ -86,4 +98,4 @@ def measure(
         if child.returncode and not refused:
             shown = shlex.join(map(str, command))
             raise CaseError(f"`{shown}` ended with status {child.returncode}:\n\n```\n{errors[-2000:]}\n```")
-        return Cost(seconds, peak, out.read(), refused)
+        return Cost(seconds, cpu, peak, out.read(), refused)

@@ -7,6 +7,7 @@ environments are built on first use. The exit status is 1 if a case failed or ou
 import argparse
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +16,8 @@ from importlib import metadata
 from pathlib import Path
 
 import platformdirs
-from bench import Bench
+import scaling  # noqa: F401  (It adds its cases.)
+from bench import Bench, NoBaselineError
 from cases import CASES
 from corpora import Corpora
 from extremes import EXTREMES
@@ -34,6 +36,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--corpus", type=Path, help="a folder that has mix.jsonl, mix10.jsonl and single.zip")
     parser.add_argument("--wikipedia", type=Path, help="a zip of Wikipedia XML, such as enwik8.zip, to mix in")
     parser.add_argument("--work", type=Path, default=work, help="for environments and corpora (default: %(default)s)")
+    parser.add_argument("--baseline", metavar="PYTHON", help="the interpreter of another install, to race against")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each program (default: %(default)s)")
     parser.add_argument(
         "--patience", type=float, default=25, help="seconds after which a program is not repeated (default: 25)"
@@ -47,6 +50,10 @@ def parse() -> argparse.Namespace:
         parser.error("--repeats and --patience must be positive, and --scale above 0 and at most 1")
     if args.corpus and not (args.corpus / "mix.jsonl").is_file():
         parser.error(f"{args.corpus} has no mix.jsonl; leave out --corpus to have it built")
+    if args.baseline:
+        if not (python := shutil.which(args.baseline)):
+            parser.error(f"{args.baseline} is not a program; give the python of an environment that has databundle")
+        args.baseline = Path(python).absolute()  # Following the link would leave its environment.
     return args
 
 
@@ -63,7 +70,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that children are stopped and outputs removed.
     work = args.work.resolve()
     corpora = Corpora(work / "corpora", args.corpus and args.corpus.resolve(), args.wikipedia, args.scale)
-    bench = Bench(work, corpora, args.repeats, args.patience)
+    bench = Bench(work, corpora, args.repeats, args.patience, args.baseline)
     print(f"# Benchmarks\n\n{machine()}\n")
     print("Memory is the peak proportional set size of the process tree, in a run that is not timed (extremes aside).")
     print("A figure with ≥ was sampled every two seconds in the timed runs instead.")
@@ -75,6 +82,8 @@ def main() -> int:
         start, misses = time.perf_counter(), bench.misses
         try:
             CASES[name](bench)
+        except NoBaselineError:
+            print("\n**Skipped:** it needs --baseline.")
         except (CaseError, OSError, subprocess.CalledProcessError) as error:
             print(f"\n**Failed:** {error}")
             failed.append(name)
