@@ -26,6 +26,14 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.setdefault("DATABUNDLE_CACHE", str(Path(tempfile.gettempdir(), f"databundle-tests-{os.getuid()}")))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """No test cuts the power. A bad descriptor still fails, and commands in processes of their own still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: os.fstat(descriptor) and None)
+        yield
+
+
 class Outcome(NamedTuple):
     status: int
     out: str
