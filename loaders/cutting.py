@@ -161,6 +161,7 @@ class Entry:
     start: int = 0
     stop: int | None = None  # None for the end of the file.
     depth: int = 0  # How many archives it lies in.
+    path: str = ""  # Relative to the folder, glob or archive that the user named; else the file's own name.
 
     @property
     def is_range(self) -> bool:
