@@ -22,6 +22,7 @@ from databundle.loaders.records import RowBuilder, concatenate
 from databundle.recipe.partition import Chunk, Partition
 
 _USUAL_EXPANSION = 4
+_DECOMPRESSING = {"zstd": 0.15, "gzip": 0.3, "xz": 0.5, "bz2": 0.8}
 _LEAST_RECORD_BYTES = 64
 
 
@@ -59,6 +60,13 @@ def _weight(batch: int, each: Input) -> int:
     packed = each.kind.compression or each.kind.format.seeks
     least = batch >> (5 if is_remote(each.file.address) else 12)
     return max(each.file.size * (_USUAL_EXPANSION if packed else 1), least, 1)
+
+
+def _reading_share(each: Input) -> float:
+    """Against the fastest tokenizers, and on the high side: a lane too many costs little."""
+    format, compression, _ = each.kind
+    shares = [0.05 if format in (JSON_LINES, PLAIN_TEXT) else 0.3, _DECOMPRESSING.get(compression or "", 0)]
+    return max(*shares, 0.5 * is_remote(each.file.address), 0.3 * (each.file.size < batch_bytes() >> 5))
 
 
 def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
@@ -137,6 +145,7 @@ class _Files(Partition):
         self._inputs = inputs
         self._options = options
         self.stored_bytes = sum(each.file.size for each in inputs)
+        self.reading_share = max(map(_reading_share, inputs))
 
     def chunks(self) -> Iterator[Chunk]:
         threads = max(core_count(), DOWNLOADS * is_remote(self._inputs[0].file.address))
@@ -152,6 +161,7 @@ class _Range(Partition):
         self.start = start
         self._stop = stop if stop < each.file.size else None
         self.stored_bytes = min(stop, each.file.size) - start
+        self.reading_share = _reading_share(each)
         self.continues = start > 0 and not each.kind.format.seeks
 
     def chunks(self) -> Iterator[Chunk]:

@@ -5,7 +5,7 @@ import errno
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypedDict
 
@@ -118,29 +118,44 @@ def blocks(address: str) -> Iterator[bytes]:
 
 
 def describe(address: str) -> FileRecord:
-    digest, total = xxhash.xxh3_128(), 0
+    checksum = Checksum()
     for block in blocks(address):
-        digest.update(block)
-        total += len(block)
-    return _record(total, digest)
+        checksum.update(block)
+    return checksum.record
 
 
-def _record(total: int, digest: xxhash.xxh3_128) -> FileRecord:
-    return {"size": total, "checksum": f"xxh3-128:{digest.hexdigest()}"}
+class Checksum:
+    """The record of some bytes, so far."""
+
+    def __init__(self) -> None:
+        self._digest = xxhash.xxh3_128()
+        self.size = 0
+
+    def update(self, data: Any) -> None:
+        self._digest.update(data)
+        self.size += memoryview(data).nbytes
+
+    @property
+    def record(self) -> FileRecord:
+        return {"size": self.size, "checksum": f"xxh3-128:{self._digest.hexdigest()}"}
 
 
 class Sink:
     """A file being written, with its running checksum. It is on the disk, or in the bucket, once closed.
 
-    With `keep`, a local file is cut to that many bytes and continued.
+    With `keep`, a local file is cut to that many bytes and continued. `porter(path, offset, data)` is offered each
+    write to a local file, and says whether it has done it.
     """
 
     closed = False
 
-    def __init__(self, address: str, keep: int = 0) -> None:
+    def __init__(
+        self, address: str, keep: int = 0, porter: Callable[[str, int, memoryview], bool] | None = None
+    ) -> None:
         self.address = address
-        self._digest = xxhash.xxh3_128()
-        self._size = 0
+        self.name = posixpath.basename(address)
+        self._porter = None if is_remote(address) else porter
+        self._written = Checksum()
         with _reaching(address, "write") as (filesystem, path):
             if is_remote(address):
                 self._file = filesystem.open(path, "wb", block_size=4 * BLOCK_BYTES)
@@ -150,19 +165,18 @@ class Sink:
             self._file.truncate(min(keep, os.path.getsize(path)))
             self._file.seek(0)
             while block := self._file.read(BLOCK_BYTES):
-                self._count(block)
-
-    def _count(self, data: Any) -> None:
-        self._digest.update(data)
-        self._size += memoryview(data).nbytes
+                self._written.update(block)
 
     def write(self, data: Any) -> None:
         if (view := memoryview(data)).nbytes:
             if _is_s3(self.address):
-                self._fit_parts(self._size + view.nbytes)
+                self._fit_parts(self.tell() + view.nbytes)
             with explained(self.address, "write"):
-                self._file.write(view.cast("B"))
-            self._count(view)
+                if not (self._porter and self._porter(self.address, self.tell(), view.cast("B"))):
+                    self._file.write(view.cast("B"))
+                    if self._porter:
+                        self._file.flush()
+            self._written.update(view)
 
     def _fit_parts(self, total: int) -> None:
         """The final size is not known, so the parts of an upload grow with it, unless the store needs them equal."""
@@ -177,11 +191,11 @@ class Sink:
             )
 
     def tell(self) -> int:
-        return self._size
+        return self._written.size
 
     @property
     def record(self) -> FileRecord:
-        return _record(self._size, self._digest)
+        return self._written.record
 
     def sync(self) -> None:
         """Make a local file durable as far as it has been written. Safe beside a thread that goes on writing."""

@@ -4,6 +4,7 @@ import sys
 from typing import NamedTuple
 
 from databundle.base.settings import batch_bytes, core_count
+from databundle.execution.crew import Crew
 from databundle.execution.executor import Executor
 from databundle.execution.local import InCaller, Processes, Threads
 from databundle.execution.processes import may_have_children
@@ -27,16 +28,16 @@ def choose(workers: int | None, needs: Needs | None = None, cluster: Executor | 
         return cluster
     if workers <= 1:
         return InCaller()
-    if not (needs.holds_gil or needs.spreads_python or _is_worth_forking(workers, needs)):
-        return Threads(workers)
-    if not may_have_children():
-        return InCaller() if needs.holds_gil else Threads(workers)
-    if needs.holds_gil or _is_worth_forking(workers, needs):
-        return Processes(workers, runs_python=needs.holds_gil)
-    return Threads(workers, forks_helpers=True)
+    if needs.holds_gil:
+        return Processes(workers) if may_have_children() else InCaller()
+    if (children := min(workers, _children_worth_forking(needs))) > 1 and may_have_children():
+        return Crew(workers, children)
+    return Threads(workers, helpers=needs.spreads_python and may_have_children())
 
 
-def _is_worth_forking(workers: int, needs: Needs) -> bool:
+def _children_worth_forking(needs: Needs) -> int:
     """On macOS, a forked child may crash."""
-    enough = max(_LEAST_BYTES_TO_FORK, _LEAST_BATCHES_PER_CHILD * workers * batch_bytes())
-    return needs.bytes_to_small_results >= enough and not needs.callers_process and sys.platform == "linux"
+    size = needs.bytes_to_small_results
+    if size < _LEAST_BYTES_TO_FORK or needs.callers_process or sys.platform != "linux":
+        return 0
+    return size // (_LEAST_BATCHES_PER_CHILD * batch_bytes())

@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from databundle.base.settings import batch_bytes, huge_bytes
+from databundle.base.settings import batch_bytes
 from databundle.execution.executor import Executor, Result, Task
 from databundle.execution.processes import ProcessPool
 from databundle.execution.seeding import Seeds
@@ -73,11 +73,14 @@ _Run = Callable[[list[Any], int], Any]  # Takes a task out of its box, which a t
 
 
 class Threads(Executor):
-    """A thread of its own draws the tasks. With `forks_helpers`, processes stand by for what `spread` gives them."""
+    """A thread of its own draws the tasks.
 
-    def __init__(self, workers: int, *, forks_helpers: bool = False) -> None:
+    `helpers` are processes that stand by for what `spread` gives them, or True to fork some.
+    """
+
+    def __init__(self, workers: int, *, helpers: ProcessPool | bool = False) -> None:
         self._workers = workers
-        self._forks_helpers = forks_helpers
+        self._helpers = helpers
 
     def map(
         self,
@@ -91,7 +94,8 @@ class Threads(Executor):
         with contextlib.ExitStack() as stack:
             # Children are forked before any of our threads start, so that they inherit no held lock.
             run, children = self._start(function, weight, stack)
-            helpers = _Helpers(workers, ThreadPoolExecutor(workers), children)
+            lent = self._helpers if isinstance(self._helpers, ProcessPool) else None
+            helpers = _Helpers(workers, ThreadPoolExecutor(workers), lent or children)
             threads = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_running, "helpers", helpers))
             stack.callback(threads.shutdown, cancel_futures=True)
             stack.callback(helpers.threads.shutdown, cancel_futures=True)
@@ -107,26 +111,16 @@ class Threads(Executor):
     def _start(
         self, function: Callable[[Any], Any], weight: Callable[[Any], int], stack: contextlib.ExitStack
     ) -> tuple[_Run, ProcessPool | None]:
-        children = ProcessPool(function, self._workers) if self._forks_helpers else None
+        children = ProcessPool(function, self._workers) if self._helpers is True else None
         return lambda boxed, _: function(boxed.pop()), children
 
 
 class Processes(Threads):
-    """Each thread hands its tasks to a forked child.
-
-    Unless it `runs_python`, a huge task stays on its thread, where `spread` can share it out.
-    """
-
-    def __init__(self, workers: int, *, runs_python: bool) -> None:
-        super().__init__(workers)
-        self._runs_python = runs_python
+    """For Python that holds the GIL: each thread hands its tasks to a forked child, with random seeds of their own."""
 
     def _start(
         self, function: Callable[[Any], Any], weight: Callable[[Any], int], stack: contextlib.ExitStack
     ) -> tuple[_Run, ProcessPool]:
-        if not self._runs_python:
-            children = ProcessPool(function, self._workers)
-            return lambda box, _: (children.call if 0 < weight(*box) <= huge_bytes() else function)(box.pop()), children
         seeds = stack.enter_context(contextlib.closing(Seeds()))
         children = ProcessPool(lambda numbered: seeds.call(function, *numbered), self._workers)
 

@@ -92,10 +92,13 @@ class ProcessPool:
             child.join(1)
             raise WorkerDiedError(_cause_of_death(child.exitcode)) from None
 
-    def kill(self) -> None:
-        """End the children, which also wakes every thread that waits for one."""
+    def stop(self) -> None:
+        """End the children, which also wakes every thread that waits for one. Any thread may call it."""
         for child in self._children.values():
             child.kill()
+
+    def kill(self) -> None:
+        self.stop()
         for child in self._children.values():
             child.join()
         while self._lifelines:

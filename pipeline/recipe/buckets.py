@@ -1,6 +1,7 @@
 """Files of records in numbered buckets, of which any range can be read alone, from a disk or an object store."""
 
-import io
+import json
+import struct
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from databundle.base.addresses import redact
 from databundle.base.errors import UnsoundWorkError
 from databundle.recipe.steps import Records
 
-_LENGTH = np.dtype("<u8")
+_VERSION = 1
+_SIZES = struct.Struct("<III")  # The version, the bytes of the records' type in JSON, and the number of entries.
+_LONGEST_HEADER = 1 << 28
 _ENTRY = np.dtype([("bucket", "<i8"), ("records", "<i8"), ("checksum", "<u8")])
 
 
@@ -27,10 +30,16 @@ def write_buckets(address: str, records: Records, buckets: Offsets) -> None:
     entries = np.zeros(len(starts), _ENTRY)
     entries["bucket"], entries["records"] = buckets[starts], np.diff(starts, append=len(records))
     entries["checksum"] = _checksums(records, entries["records"])
-    header = io.BytesIO()
-    for array in (entries, records[:0]):
-        np.save(header, array, allow_pickle=False)
-    storage.put(address, np.array(header.tell(), _LENGTH).tobytes() + header.getvalue() + records.tobytes())
+    kind = dtype_to_json(records.dtype).encode()
+    storage.put(address, b"".join([_SIZES.pack(_VERSION, len(kind), len(entries)), kind, entries.data, records.data]))
+
+
+def dtype_to_json(dtype: np.dtype[np.void]) -> str:
+    return json.dumps(dtype.descr)
+
+
+def dtype_from_json(text: str | bytes) -> np.dtype[np.void]:
+    return np.dtype([tuple(member) for member in json.loads(text)])
 
 
 def _checksums(records: Records, counts: Offsets) -> list[int]:
@@ -47,12 +56,16 @@ class BucketFile(NamedTuple):
     @classmethod
     def open(cls, address: str) -> "BucketFile":
         try:
-            start = _LENGTH.itemsize + int(np.frombuffer(storage.read(address, 0, _LENGTH.itemsize), _LENGTH)[0])
-            header = io.BytesIO(storage.read(address, _LENGTH.itemsize, min(start, storage.size(address) or 0)))
-            entries, sample = np.load(header), np.load(header)
-        except (ValueError, IndexError, EOFError):
+            version, kind_bytes, count = _SIZES.unpack(storage.read(address, 0, _SIZES.size))
+            start = _SIZES.size + kind_bytes + count * _ENTRY.itemsize
+            if version != _VERSION or start > _SIZES.size + _LONGEST_HEADER:
+                raise _damaged(address)
+            header = storage.read(address, _SIZES.size, start)
+            return cls(
+                address, start, dtype_from_json(header[:kind_bytes]), np.frombuffer(header, _ENTRY, count, kind_bytes)
+            )
+        except (ValueError, TypeError, struct.error):
             raise _damaged(address) from None
-        return cls(address, start, sample.dtype, entries)
 
     def read(self, first: int, stop: int) -> Records:
         """The records of a range of buckets."""

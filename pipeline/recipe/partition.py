@@ -40,6 +40,7 @@ class Partition(ABC):
     stored_bytes: int
     continues: bool = False  # Whether its lines follow on from those of the partition before it.
     row_count: int | None = None  # Only where it is known without reading.
+    reading_share: float = 0.04  # About how much of all the work on it `chunks` does, which one core must do alone.
     slow_to_start: bool = False  # Whether its first chunk takes as long as all of them.
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from databundle.arrays.ids import offsets_of
 from databundle.base.errors import DataBundleError, InputError, RecordError, RowError
 from databundle.base.settings import batch_bytes, core_count, huge_bytes
 from databundle.execution.choice import Needs, choose
-from databundle.execution.executor import Result
+from databundle.execution.executor import Lane, Result
 from databundle.execution.ray_cluster import Cluster
 from databundle.recipe.partition import Chunk, Partition
 from databundle.recipe.steps import Stage
@@ -95,23 +96,29 @@ class Pass:
         return skipped + len(done.bad)
 
     def run(
-        self,
-        starts: Mapping[int, int],
-        workers: int | None = None,
-        *,
-        small_results: bool = False,
-        meanwhile: Callable[[], Any] = lambda: None,
+        self, starts: Mapping[int, int], workers: int | None = None, *, small_results: bool = False
     ) -> Generator[Done, None, None]:
-        """Take some partitions through the stages, each from the border that `starts` gives for it."""
-        for number in starts:
-            self.partitions[number].prepare(workers)
-        size = sum(self.partitions[number].stored_bytes for number in starts)
-        executor = choose(self.workers(workers), self.needs()._replace(bytes_to_small_results=size * small_results))
-        work = replace(self, partitions=())._work
-        outcomes = executor.map(work, self._tasks(starts), weight=_weight, meanwhile=meanwhile)
-        with contextlib.closing(outcomes):
-            for outcome in outcomes:
-                yield from self._finished(outcome)
+        """Take some partitions through the stages, in order, each from the border that `starts` gives for it."""
+        with self.lanes(starts, workers, small_results=small_results, most=1) as (lane,):
+            yield from lane.run(starts)
+
+    @contextlib.contextmanager
+    def lanes(
+        self, starts: Mapping[int, int], workers: int | None, *, small_results: bool, most: int | None = None
+    ) -> Iterator[list[PassLane]]:
+        """As many ways to read partitions at once as it takes to keep the workers busy.
+
+        With `small_results`, the bytes may stay in other processes, and a batch lasts only until the next is drawn.
+        """
+        partitions = [self.partitions[number] for number in starts]
+        for partition in partitions:
+            partition.prepare(workers)
+        size, workers = sum(partition.stored_bytes for partition in partitions), self.workers(workers)
+        reading = sum(partition.stored_bytes * partition.reading_share for partition in partitions) / max(size, 1)
+        executor = choose(workers, self.needs()._replace(bytes_to_small_results=size * small_results))
+        most = most or min(len(partitions), math.ceil(workers * reading))
+        with executor.lanes(replace(self, partitions=())._work, self._tasks, _weight, most) as lanes:
+            yield [PassLane(self, lane) for lane in lanes]
 
     def on_cluster(
         self, cluster: Cluster, function: Callable[[Pass, dict[int, int], int], Result], starts: Mapping[int, int]
@@ -150,11 +157,11 @@ class Pass:
         wishes = [core_count() if stage.num_proc is None else stage.num_proc for stage in stages]
         return max(wishes, default=core_count()) if asked is None else asked
 
-    def _tasks(self, starts: Mapping[int, int]) -> Iterator[Task]:
-        for partition, start in starts.items():
-            # No variable keeps a chunk here, as one may hold a huge document.
-            yield from map(partial(Task, partition), *self.partitions[partition].chunks_after(start))
-            yield Task(partition, 0, None)
+    def _tasks(self, start: tuple[int, int]) -> Iterator[Task]:
+        partition, borders = start
+        # No variable keeps a chunk here, as one may hold a huge document.
+        yield from map(partial(Task, partition), *self.partitions[partition].chunks_after(borders))
+        yield Task(partition, 0, None)
 
     def _work(self, task: Task) -> _Outcome:
         if (chunk := task.chunk) is None:
@@ -206,6 +213,18 @@ class Pass:
                 branch = number = 0
             else:
                 return batch.without(POSITION) if POSITION in batch else batch
+
+
+class PassLane:
+    def __init__(self, one_pass: Pass, lane: Lane[_Outcome]) -> None:
+        self._pass = one_pass
+        self._lane = lane
+        self.write, self.abandon = lane.write, lane.abandon
+
+    def run(self, starts: Mapping[int, int], meanwhile: Callable[[], Any] | None = None) -> Generator[Done, None, None]:
+        with contextlib.closing(self._lane.results(((n, starts[n]) for n in starts), meanwhile)) as outcomes:
+            for outcome in outcomes:
+                yield from self._pass._finished(outcome)
 
 
 def _on_one_partition(function: Callable[..., Result], bare: Pass, task: tuple[int, Partition, int, int]) -> Result:

@@ -24,7 +24,7 @@ from databundle.base.settings import batch_bytes
 from databundle.execution.choice import Needs, choose
 from databundle.execution.executor import Executor
 from databundle.execution.ray_cluster import Cluster
-from databundle.recipe.buckets import BucketFile, read_buckets, write_buckets
+from databundle.recipe.buckets import BucketFile, dtype_from_json, dtype_to_json, read_buckets, write_buckets
 from databundle.recipe.passes import PARTITION_SHIFT, Pass
 from databundle.recipe.recipe import Recipe
 from databundle.recipe.routes import Route
@@ -141,13 +141,13 @@ class _Keys(Stage):
 
     def __call__(self, batch: Batch) -> Batch:
         keys = self._scan.keys(batch, batch[POSITION].to_numpy() + self._first)
-        columns = {"keys": pa.array([keys.tobytes()], pa.large_binary()), "dtype": [json.dumps(keys.dtype.descr)]}
+        columns = {"keys": pa.array([keys.tobytes()], pa.large_binary()), "dtype": [dtype_to_json(keys.dtype)]}
         return Batch(pa.RecordBatch.from_pydict(columns))
 
 
 def _keys_in(batch: Batch) -> Records:
-    dtype = np.dtype([tuple(member) for member in json.loads(batch["dtype"][0].as_py())])
-    return np.frombuffer(batch["keys"][0].as_buffer(), dtype)
+    dtype = dtype_from_json(batch["dtype"][0].as_py())
+    return np.frombuffer(batch["keys"][0].as_py(), dtype)
 
 
 def _write_all_keys(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,10 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.base.settings import batch_bytes
 from databundle.base.storage import FileRecord, Sink, size
+from databundle.execution.executor import Executor, Lane
+from databundle.execution.local import InCaller
 from databundle.formats.outline import Outline
 from databundle.formats.writer import Writer
 from databundle.layout.spans import PADDING, Spans, batch_sized, fetch, id_sums, opens_sequence, row_starts
@@ -39,14 +42,18 @@ class Label(NamedTuple):
 class PairWriter(contextlib.ExitStack):
     """With `ready`, the file of ids exists already, and only the index and the provenance are written."""
 
-    def __init__(self, folder: str, label: Label, ready: tuple[str, FileRecord] | None = None) -> None:
+    def __init__(
+        self, folder: str, label: Label, ready: tuple[str, FileRecord] | None = None, lane: Lane[Any] | None = None
+    ) -> None:
         super().__init__()
         self._label = label
         self._ready = ready
         self._stem = f"{folder}/{uuid.uuid4().hex}"  # A worker that is thought dead may still be writing its own.
         self._outline = self.enter_context(Outline(label.dtype))
         self._padding = self._text_bytes = 0
-        self._data = None if ready else self.enter_context(Sink(self._stem + ".tokens"))
+        self._data = (
+            None if ready else self.enter_context(Sink(self._stem + ".tokens", porter=lane.write if lane else None))
+        )
         self._sidecar = self.enter_context(Sink(self._stem + ".provenance"))
         self._provenance = ProvenanceWriter(self._sidecar)
         self.callback(self._provenance.abandon)
@@ -121,23 +128,52 @@ class PairPlan:
         return PairPlan(self.folder, self.label, blocks, files, sources, self.ready)
 
 
-def assemble(plan: PairPlan) -> Staged:
-    label = plan.label
-    open_file = functools.lru_cache(_MAPPED_FILES)(lambda number: TokenFile(plan.token_files[number], label.dtype))
+class _Piece(NamedTuple):
+    """A batch's worth of a plan."""
+
+    spans: Spans
+    token_files: Mapping[int, str]
+
+
+def _fetched(label: Label, open_file: Callable[[str], TokenFile], piece: _Piece) -> tuple[Ids, npt.NDArray[np.uint32]]:
+    """The ids of a piece, checked against their checkpoints, and the sum of each span."""
+    spans, files = piece
 
     def read(file: int, starts: Offsets, lengths: Offsets) -> Ids:
-        return open_file(file).gather(starts, lengths)
+        return open_file(files[file]).gather(starts, lengths)
 
-    with PairWriter(plan.folder, label, plan.ready) as writer:
+    ids = fetch(spans, read, label.dtype, label.promises["pad_id"] or 0)
+    sums, whole = id_sums(ids, spans["length"]), spans["last"] & (spans["offset"] == 0)
+    # Packing has joined sequences and cut documents since they were summed.
+    comparable = whole if label.promises["packed_length"] else True
+    if len(wrong := np.flatnonzero(((sums - spans["id_sum"]).astype(label.dtype) != 0) & comparable)):
+        raise damaged(files[int(spans["file"][wrong[0]])])
+    return ids, sums
+
+
+def _pieces(block: tuple[Spans, Mapping[int, str]]) -> Iterator[_Piece]:
+    spans, files = block
+    for piece in batch_sized(spans, np.arange(len(spans))):
+        yield _Piece(
+            piece, {number: files[number] for number in np.unique(piece["file"]).tolist() if number != PADDING}
+        )
+
+
+def assemble(plan: PairPlan, executor: Executor | None = None) -> Staged:
+    """With an executor, its workers fetch the ids and write them."""
+    label, executor = plan.label, executor if executor and not plan.ready else InCaller()
+    open_file = functools.lru_cache(_MAPPED_FILES)(lambda address: TokenFile(address, label.dtype))
+    with (
+        executor.lanes(functools.partial(_fetched, label, open_file), _pieces, lambda _: batch_bytes(), 1) as (lane,),
+        PairWriter(plan.folder, label, plan.ready, lane) as writer,
+    ):
         for block in map(np.copy, plan.blocks):  # What Ray delivers is read-only.
-            for piece in () if plan.ready else batch_sized(block, np.arange(len(block))):
-                writer.add_ids(ids := fetch(piece, read, label.dtype, label.promises["pad_id"] or 0))
-                sums, whole = id_sums(ids, piece["length"]), piece["last"] & (piece["offset"] == 0)
-                # Packing has joined sequences and cut documents since they were summed.
-                comparable = whole if label.promises["packed_length"] else True
-                if len(wrong := np.flatnonzero(((sums - piece["id_sum"]).astype(label.dtype) != 0) & comparable)):
-                    raise damaged(plan.token_files[int(piece["file"][wrong[0]])])
-                piece["id_sum"] = sums
+            done = 0
+            with contextlib.closing(lane.results([] if plan.ready else [(block, dict(plan.token_files))])) as results:
+                for ids, sums in results:
+                    writer.add_ids(ids)
+                    block["id_sum"][done : done + len(sums)] = sums
+                    done += len(sums)
             writer.add_provenance(provenance_of(block, plan.sources), writer.documents)
             opens = opens_sequence(block)
             lengths = np.diff(offsets_of(block["length"])[np.append(np.flatnonzero(opens), len(block))])

@@ -6,32 +6,29 @@ after the ids that it points to are durable, so whatever part exists can be trus
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
-import uuid
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from databundle.arrays.batch import BadRecord, Batch, Counts, read_rows
+from databundle.arrays.batch import BadRecord, Counts, read_rows
 from databundle.arrays.ids import offsets_of
 from databundle.base import storage
-from databundle.base.addresses import is_remote, redact
+from databundle.base.addresses import redact
 from databundle.base.errors import InputError
-from databundle.base.settings import partition_bytes
-from databundle.base.storage import FileRecord, Sink
+from databundle.base.storage import FileRecord
 from databundle.execution.choice import choose
 from databundle.layout.spans import PADDING, Spans, make_spans
-from databundle.recipe.passes import Pass
 
 _VERSION = 2  # Version 1 dropped a record that was empty in one key from that key alone.
-_REQUESTS_AT_ONCE = 16
+Read = TypeVar("Read")
+
+_REQUESTS_AT_ONCE = 32
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+|end)\.part")
 
 
@@ -128,7 +125,13 @@ class Parts:
     def read(self, partitions: Container[int] | None = None) -> list[Part]:
         names = [name for name in self.survey()[0] if partitions is None or int(name.split("-")[0]) in partitions]
         addresses = [f"{self.folder}/{name}" for name in names]
-        return list(choose(self._readers).map(Part.read, addresses))
+        return list(_at_once(Part.read, addresses))
+
+    def put(self, part: Part, tables: Sequence[bytes]) -> None:
+        storage.put(f"{self.folder}/{part.name}", b"".join([part.header(), *tables]))
+
+    def tables_of(self, part: Part) -> bytes:
+        return storage.read(f"{self.folder}/{part.name}").partition(b"\n")[2]
 
     def remove(self, is_unsound: Callable[[Part], bool]) -> None:
         """Remove some parts, with those that follow them in their partition, so that this work is done again."""
@@ -141,15 +144,9 @@ class Parts:
         for part in reversed(doomed):
             storage.remove(f"{self.folder}/{part.name}")
 
-    @property
-    def _readers(self) -> int:
-        return _REQUESTS_AT_ONCE if is_remote(self.folder) else 1
-
     def spans(self, parts: Sequence[Part], key: int, width: int, names: Names) -> Iterator[Spans]:
         """One key's spans, a batch at a time. `names` gains the files and sources that their numbers stand for."""
-        files = choose(self._readers).map(storage.read, (f"{self.folder}/{part.name}" for part in parts))
-        for part, data in zip(parts, files, strict=True):
-            tables = pa.py_buffer(data.partition(b"\n")[2])
+        for part, tables in zip(parts, map(pa.py_buffer, _at_once(self.tables_of, parts)), strict=True):
             stretch = part.stretches[key]
             file, start = names.files.number(f"{self.folder}/{stretch.file}"), stretch.start // width
             for place in offsets_of(part.table_sizes)[key : -1 : len(part.stretches)].tolist():
@@ -163,6 +160,11 @@ class Parts:
                 spans["line"] += part.lines_before
                 start = int(starts[-1])
                 yield spans
+
+
+def _at_once(read: Callable[[Any], Read], items: Sequence[Any]) -> Iterator[Read]:
+    """A bucket or a network disk takes as long over one request as over many."""
+    return choose(min(_REQUESTS_AT_ONCE, len(items) // 4)).map(read, items)
 
 
 class _Numbering(dict[int, str]):
@@ -179,108 +181,3 @@ class _Numbering(dict[int, str]):
 class Names:
     files: _Numbering = field(default_factory=_Numbering)
     sources: _Numbering = field(default_factory=_Numbering)
-
-
-class PartWriter:
-    """Runs partitions of a pass that ends in Flatten, and seals a part at the end of each and at intervals within one.
-
-    On a disk, all the parts of one `writer` share a growing token file for each key, which a plain run then only has
-    to rename. An object cannot grow, so there each part has its own.
-    """
-
-    def __init__(self, parts: Parts, flattened: Pass, key_count: int, writer: str | None = None) -> None:
-        self._parts = parts
-        self._flattened = flattened
-        self._key_count = key_count
-        self._writer = None if is_remote(parts.folder) else writer
-        # With a growing file a checkpoint is nearly free. Otherwise it is more files, so an ordinary partition has one.
-        self._interval = partition_bytes() // 8 if self._writer else partition_bytes() * 3 // 2
-        self._sinks: list[Sink] = []
-        self._sealed: Future[None] | None = None
-        self._tables: list[bytes] = []
-
-    def write(
-        self,
-        starts: Mapping[int, int],
-        workers: int | None,
-        earlier: Sequence[Part] = (),
-        advance: Callable[[int], Any] = lambda _: None,
-    ) -> int:
-        """Returns how many bad records were skipped, those of `earlier` included."""
-        skipped = sum(len(part.bad) for part in earlier)
-
-        def reopen() -> None:
-            """It reads all that was written before, to check it."""
-            if self._writer:
-                self._open(self._writer, earlier)
-
-        with contextlib.ExitStack() as self._cleanup, ThreadPoolExecutor(1) as self._sealer:
-            part, weight = None, 0
-            with contextlib.closing(
-                self._flattened.run(starts, workers, small_results=True, meanwhile=reopen)
-            ) as results:
-                for done in results:
-                    part = part or self._begin(done.partition, starts[done.partition])
-                    if done.batch is None:
-                        self._seal(replace(part, next_chunk=None))
-                        part, weight = None, 0
-                        continue
-                    self._add(part, done.batch, done.stored_bytes)
-                    part.next_chunk = (part.next_chunk or 0) + done.ends_at_border
-                    weight += done.nbytes
-                    skipped = self._flattened.tolerate(done, skipped)
-                    advance(done.stored_bytes)
-                    if weight >= self._interval and done.ends_at_border:
-                        self._seal(part)
-                        part, weight = self._begin(done.partition, part.next_chunk or 0), 0
-            self._wait()
-        return skipped
-
-    def _open(self, stem: str, earlier: Sequence[Part] = ()) -> None:
-        self._sinks = []
-        for key in range(self._key_count):
-            name = f"{stem}-{key}.tokens"
-            records = [part.stretches[key].so_far for part in earlier if part.stretches[key].file == name]
-            last = max(records, key=lambda record: record["size"], default=None)
-            sink = self._cleanup.enter_context(Sink(f"{self._parts.folder}/{name}", keep=last["size"] if last else 0))
-            if last and sink.record != last:
-                raise damaged(sink.address)
-            self._sinks.append(sink)
-
-    def _begin(self, partition: int, chunk: int) -> Part:
-        if not self._writer:
-            self._open(uuid.uuid4().hex)
-        stretches = [Stretch(sink.address.rpartition("/")[2], sink.tell(), sink.record) for sink in self._sinks]
-        return Part(partition, chunk, chunk, stretches=stretches)
-
-    def _add(self, part: Part, batch: Batch, stored_bytes: int) -> None:
-        for key, sink in enumerate(self._sinks):
-            sink.write(batch[f"ids{key}"].values.to_numpy())
-            self._tables.append(batch[f"spans{key}"][0].as_py())
-        part.lines_read = batch.lines_read
-        part.stored_bytes += stored_bytes
-        part.counts.update(batch.counts)
-        part.bad += batch.bad
-
-    def _seal(self, part: Part) -> None:
-        sinks, tables, self._tables = self._sinks, self._tables, []
-        part.stretches = [old._replace(so_far=sink.record) for old, sink in zip(part.stretches, sinks, strict=True)]
-        part.table_sizes = list(map(len, tables))
-
-        def seal() -> None:
-            for sink in sinks:
-                if not self._writer:
-                    sink.close()
-                    continue
-                sink.sync()
-                if not self._parts.read_again:
-                    sink.uncache()
-            storage.put(f"{self._parts.folder}/{part.name}", b"".join([part.header(), *tables]))
-
-        # In the background, so that waiting for the disk costs no time.
-        self._wait()
-        self._sealed = self._sealer.submit(seal)
-
-    def _wait(self) -> None:
-        if self._sealed:
-            self._sealed.result()

@@ -10,13 +10,15 @@ from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import UsageError
 from databundle.base.settings import partition_bytes
 from databundle.base.terminal import log
-from databundle.execution.choice import choose
+from databundle.execution.choice import Needs, choose
 from databundle.execution.ray_cluster import Cluster, connect
 from databundle.recipe.passes import Pass
 from databundle.recipe.scans import Decision
 from databundle.run.assembly import PairPlan, assemble
-from databundle.run.parts import Part, Parts, PartWriter
+from databundle.run.part_writing import PartWriting
+from databundle.run.parts import Part, Parts
 from databundle.store.commit import Staged
+from databundle.store.lease import WHOLE_RUN
 
 Advance = Callable[[int], Any]
 
@@ -49,7 +51,8 @@ class Runner:
         self, parts: Parts, flattened: Pass, keys: int, starts: Mapping[int, int], earlier: list[Part], advance: Advance
     ) -> None:
         if self._cluster is None:
-            PartWriter(parts, flattened, keys, self._name).write(starts, self._workers, earlier, advance)
+            writing = PartWriting(parts, flattened, keys, self._name, earlier, advance)
+            writing.write(starts, self._workers, whole=self._name == WHOLE_RUN)
             return
         sizes = {number: flattened.partitions[number].stored_bytes for number in starts}
         if unsplit := sum(size > 2 * partition_bytes() for size in sizes.values()):
@@ -62,11 +65,12 @@ class Runner:
             if (skipped := skipped + bad) > flattened.max_errors:
                 return  # The caller finds the record that was one too many.
 
-    def assemble(self, plans: Iterable[PairPlan], *, sharded: bool) -> Iterator[Staged]:
-        if not (sharded or self._cluster):  # Its plan may be larger than memory, so it is drawn while it is written.
-            return map(assemble, plans)
-        executor = choose(self._workers, cluster=self._cluster)
-        return executor.map(assemble, map(PairPlan.detached, plans), weight=PairPlan.nbytes)
+    def assemble(self, plans: Iterable[PairPlan], stored_bytes: int, *, sharded: bool) -> Iterator[Staged]:
+        executor = choose(self._workers, Needs(bytes_to_small_results=stored_bytes), self._cluster)
+        if sharded or self._cluster:
+            return executor.map(assemble, map(PairPlan.detached, plans), weight=PairPlan.nbytes)
+        # The plan of a whole split may be larger than memory, so it is drawn while the workers fetch its ids.
+        return (assemble(plan, executor) for plan in plans)
 
 
 @contextlib.contextmanager
@@ -80,4 +84,4 @@ def _missing(addresses: list[str]) -> str | None:
 
 
 def _write_parts(parts: Parts, keys: int, flattened: Pass, starts: Mapping[int, int], workers: int) -> int:
-    return PartWriter(parts, flattened, keys).write(starts, workers)
+    return PartWriting(parts, flattened, keys).write(starts, workers)

@@ -244,7 +244,7 @@ def _assemble(
             plans = plan_pairs(job, one_pass, store, its_parts, places, checkpoints.staging)
             sharded = all(recipe.shard_size for recipe in one_pass.splits.values())
             with _sparing_other_passes(job, store):
-                for each in runner.assemble(plans, sharded=sharded):
+                for each in runner.assemble(plans, one_pass.flattened.stored_bytes, sharded=sharded):
                     staged.append(each)
                     bar.update(each.pair["tokens"])
     pairs = [each.pair for each in staged]

@@ -117,8 +117,8 @@ def _unmoved(recipe: Recipe, fields: Iterable[str]) -> tuple[Recipe, dict[str, s
     if packs := [number for number, step in enumerate(steps) if isinstance(step, Packing)]:
         if len(packs) > 1 or not all(recipe.schema[name].packed_length for name in names):
             raise UsageError("Rows that were changed after Pack cannot be traced to their source. Leave out --source.")
-        for step in (step for step in reversed(steps[packs[0] :]) if isinstance(step, CopyField)):
-            names = {name: step.field_name if known in step.writes else known for name, known in names.items()}
+        for copy in (step for step in reversed(steps[packs[0] :]) if isinstance(step, CopyField)):
+            names = {name: copy.field_name if known in copy.writes else known for name, known in names.items()}
         steps = steps[: packs[0]]
     scanned = max((number for number, step in enumerate(steps, 1) if isinstance(step, Scanning)), default=0)
     unmoved = replace(list(recipe.lineage())[-1 - scanned], cache=Cache())

@@ -1,11 +1,13 @@
 """A large input is written by forked workers. Here every input counts as large."""
 
+import gzip
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from itertools import count
 
 import multiprocess
 import psutil
@@ -14,10 +16,11 @@ import pytest
 from databundle import DataBundleError, write_megatron
 from databundle.base.errors import WorkerDiedError
 from databundle.execution import choice
-from databundle.loaders import load
-from databundle.pipes import AppendEOD, FixText, Shuffle, Split, Tokenize
+from databundle.loaders import load, partitions
+from databundle.pipes import AppendEOD, FixText, Pack, Shard, Shuffle, Split, Tokenize
 from databundle.recipe.recipe import recipe_of, set_recipe
 from databundle.recipe.steps import Stage
+from databundle.run import writing
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="other systems stay on threads"),
@@ -84,6 +87,75 @@ def test_children_write_what_one_process_does(tmp_path, corpus, pairs_in, tokeni
     assert json.loads((tmp_path / "2/a.meta/bad_records.jsonl").read_text())["line"] == 251
 
 
+@pytest.fixture
+def zipped(corpus, tmp_path):
+    """Compressed files that are a partition each, so that several lanes read them at once."""
+    for number in range(6):
+        path = corpus(160, f"{number}.jsonl")[0]
+        (tmp_path / f"{number}.jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+    return sorted(tmp_path.glob("*.gz"))
+
+
+@pytest.mark.parametrize("pipes", [(), (Shuffle(),), (Split((8, 1, 1)), Pack(32), Shard("20k"))])
+def test_several_lanes_write_what_one_process_does(tmp_path, zipped, pairs_in, monkeypatch, pipes):
+    openers, real = tmp_path / "openers", partitions.open_file
+
+    def open_file(*arguments, **options):
+        with openers.open("a") as file:
+            print(os.getpid(), file=file)
+        return real(*arguments, **options)
+
+    written = {}
+    for workers in (1, 8):
+        bundle = watched(zipped)
+        for pipe in pipes:
+            pipe.process(bundle)
+        written[workers] = write_megatron(bundle, tmp_path / f"{workers}/a", num_proc=workers)
+        monkeypatch.setattr(partitions, "open_file", open_file)
+    readers = set(map(int, openers.read_text().split()))
+    assert len(readers) > 1 and os.getpid() not in readers
+    assert pairs_in(tmp_path / "1") == pairs_in(tmp_path / "8") != {}
+    assert written[1].manifest["pairs"] == written[8].manifest["pairs"]
+
+
+def test_several_lanes_leave_no_second_copy_of_a_plain_run(tmp_path, zipped, monkeypatch):
+    real, sizes = writing.publish, []
+
+    def publish(*arguments):
+        sizes.extend(path.stat().st_size for path in tmp_path.rglob("*.tokens"))
+        real(*arguments)
+
+    monkeypatch.setattr(writing, "publish", publish)
+    write_megatron(watched(zipped), tmp_path / "a", num_proc=8)
+    assert sizes == [(tmp_path / "a_text_document.bin").stat().st_size]
+
+
+@pytest.mark.parametrize(("step", "again"), [(3, 8), (20, 1), (35, 8), (50, 2), (65, 8)])
+def test_lanes_that_are_stopped_resume_with_any_number_of_workers(tmp_path, zipped, pairs_in, monkeypatch, step, again):
+    real, steps = os.replace, count()
+
+    def replace(source, target):
+        if target.endswith(".part") and next(steps) == step:
+            raise KeyboardInterrupt
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(KeyboardInterrupt):
+        write_megatron(watched(zipped), tmp_path / "run/a", num_proc=8)
+    write_megatron(watched(zipped), tmp_path / "run/a", num_proc=again)
+    monkeypatch.setattr(os, "replace", real)
+    write_megatron(watched(zipped), tmp_path / "whole/a", num_proc=1)
+    assert pairs_in(tmp_path / "run") == pairs_in(tmp_path / "whole") != {}
+
+
+def test_the_error_of_one_lane_is_not_hidden_by_the_end_of_the_others(tmp_path, zipped):
+    zipped[3].write_bytes(gzip.compress(gzip.decompress(zipped[3].read_bytes()) + b"{oops\n"))
+    with pytest.raises(DataBundleError, match=r"3.jsonl.gz, line 161: Bad JSON"):
+        write_megatron(watched(zipped), tmp_path / "a", num_proc=8)
+    with pytest.raises(WorkerDiedError):
+        write_megatron(watched(zipped[:3], fatal_line=100), tmp_path / "b", num_proc=8)
+
+
 def test_a_child_names_the_true_line_of_a_bad_record(tmp_path, corpus):
     path = corpus(400)[0]
     path.write_text(path.read_text().replace('{"text": "390 ', "{oops"))
@@ -140,7 +212,7 @@ def test_no_child_outlives_a_killed_run(tmp_path, corpus):
     children = run.children()
     run.kill()
     run.wait()
-    assert len(children) == 2
+    assert len(children) == 4  # Two workers, a reader and a porter.
     deadline = time.monotonic() + 30
     while any(map(is_alive, children)):
         assert time.monotonic() < deadline
