@@ -5,7 +5,7 @@ import errno
 import os
 import posixpath
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypedDict
 
@@ -140,18 +140,25 @@ class Checksum:
         return {"size": self.size, "checksum": f"xxh3-128:{self._digest.hexdigest()}"}
 
 
+class Porter:
+    """Is offered a Sink's work on a local file, to have another process do it. Each method says whether it has."""
+
+    def write(self, path: str, offset: int, data: memoryview) -> bool:
+        return False
+
+    def uncache(self, path: str) -> bool:
+        return False
+
+
 class Sink:
     """A file being written, with its running checksum. It is on the disk, or in the bucket, once closed.
 
-    With `keep`, a local file is cut to that many bytes and continued. `porter(path, offset, data)` is offered each
-    write to a local file, and says whether it has done it.
+    With `keep`, a local file is cut to that many bytes and continued.
     """
 
     closed = False
 
-    def __init__(
-        self, address: str, keep: int = 0, porter: Callable[[str, int, memoryview], bool] | None = None
-    ) -> None:
+    def __init__(self, address: str, keep: int = 0, porter: Porter | None = None) -> None:
         self.address = address
         self.name = posixpath.basename(address)
         self._porter = None if is_remote(address) else porter
@@ -172,7 +179,7 @@ class Sink:
             if _is_s3(self.address):
                 self._fit_parts(self.tell() + view.nbytes)
             with explained(self.address, "write"):
-                if not (self._porter and self._porter(self.address, self.tell(), view.cast("B"))):
+                if not (self._porter and self._porter.write(self.address, self.tell(), view.cast("B"))):
                     self._file.write(view.cast("B"))
                     if self._porter:
                         self._file.flush()
@@ -206,7 +213,7 @@ class Sink:
 
     def uncache(self) -> None:
         """Start writing to the disk, and give back the pages that are there already, for the next writes to reuse."""
-        if not is_remote(self.address):
+        if not (is_remote(self.address) or (self._porter and self._porter.uncache(self.address))):
             with contextlib.suppress(AttributeError, OSError):  # Only advice, which not every system takes.
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

@@ -33,9 +33,9 @@ class Crew(Threads):
         self._children = children
 
     def _start(
-        self, function: Callable[[Any], Any], weight: Weight[Any], stack: contextlib.ExitStack
+        self, function: Callable[[Any], Any], most: int, stack: contextlib.ExitStack
     ) -> tuple[Callable[[list[Any], int], Any], ProcessPool]:
-        children = ProcessPool(function, self._children)
+        children = ProcessPool(function, min(self._children, most))
         return lambda boxed, _: children.call(boxed.pop()), children
 
     @contextlib.contextmanager
@@ -104,12 +104,14 @@ def _work(arena: Arena, function: Callable[[Any], Any], slot: int) -> Any:
     return arena.stow(slot, function(arena.get(slot)))
 
 
-def _carry(arena: Arena, order: tuple[str, int, tuple[int, int, int]]) -> None:
+def _carry(arena: Arena, order: tuple[str, int, tuple[int, int, int] | None]) -> None:
+    """With no place to write from, it gives back the pages of the file that are on the disk."""
     path, offset, place = order
     with open(path, "r+b") as file:
-        file.seek(offset)
-        file.write(arena.part(*place))
-        file.flush()
+        if place:
+            file.seek(offset)
+            file.write(arena.part(*place))
+            file.flush()
         with contextlib.suppress(OSError):  # Starts the writing to disk here, so that a later fsync only waits for it.
             os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
 
@@ -171,6 +173,10 @@ class _Lane(Lane[Result]):
         if place := self._arena.find(data):
             self._porter.call((path, offset, place))
         return place is not None
+
+    def uncache(self, path: str) -> bool:
+        self._porter.call((path, 0, None))
+        return True
 
     def abandon(self) -> None:
         self._arena.close()

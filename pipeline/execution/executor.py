@@ -8,22 +8,20 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
+from databundle.base.storage import Porter
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Weight = Callable[[Task], int]
 Source = Callable[[Any], Iterable[Task]]  # The tasks for a small key, such as the chunks of a partition.
 
 
-class Lane(ABC, Generic[Result]):
+class Lane(Porter, ABC, Generic[Result]):
     """One stream of tasks, among several that share the workers. Each is for one thread."""
 
     @abstractmethod
     def results(self, keys: Iterable[Any], meanwhile: Callable[[], Any] | None = None) -> Generator[Result, None, None]:
         """Those of each key's tasks, in order. A result lasts only until the next is drawn."""
-
-    def write(self, path: str, offset: int, data: memoryview) -> bool:
-        """Have a worker write part of a result to a local file. False if the caller must do that itself."""
-        return False
 
     def abandon(self) -> None:
         """End the work of all the lanes, from any thread."""

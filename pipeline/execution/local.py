@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any, Generic, TypeVar
 
 from databundle.base.settings import batch_bytes
@@ -93,7 +94,7 @@ class Threads(Executor):
         workers, weight = self._workers, weight or (lambda _: batch_bytes())
         with contextlib.ExitStack() as stack:
             # Children are forked before any of our threads start, so that they inherit no held lock.
-            run, children = self._start(function, weight, stack)
+            run, children = self._start(function, length_hint(tasks, workers), stack)
             lent = self._helpers if isinstance(self._helpers, ProcessPool) else None
             helpers = _Helpers(workers, ThreadPoolExecutor(workers), lent or children)
             threads = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_running, "helpers", helpers))
@@ -109,7 +110,7 @@ class Threads(Executor):
             yield from feeder.results()
 
     def _start(
-        self, function: Callable[[Any], Any], weight: Callable[[Any], int], stack: contextlib.ExitStack
+        self, function: Callable[[Any], Any], most: int, stack: contextlib.ExitStack
     ) -> tuple[_Run, ProcessPool | None]:
         children = ProcessPool(function, self._workers) if self._helpers is True else None
         return lambda boxed, _: function(boxed.pop()), children
@@ -119,10 +120,10 @@ class Processes(Threads):
     """For Python that holds the GIL: each thread hands its tasks to a forked child, with random seeds of their own."""
 
     def _start(
-        self, function: Callable[[Any], Any], weight: Callable[[Any], int], stack: contextlib.ExitStack
+        self, function: Callable[[Any], Any], most: int, stack: contextlib.ExitStack
     ) -> tuple[_Run, ProcessPool]:
         seeds = stack.enter_context(contextlib.closing(Seeds()))
-        children = ProcessPool(lambda numbered: seeds.call(function, *numbered), self._workers)
+        children = ProcessPool(lambda numbered: seeds.call(function, *numbered), min(self._workers, most))
 
         def run(boxed: list[Any], number: int) -> Any:
             result, used = children.call((boxed.pop(), number))

@@ -1,13 +1,14 @@
 """Plans that pack documents into rows of one length. Each takes one span a document, and yields whole rows."""
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from databundle.arrays.ids import Offsets, offsets_of
-from databundle.layout.spans import PADDING, SPAN, Opens, Spans, make_spans, row_starts
+from databundle.layout.spans import PADDING, SPAN, Opens, Spans, joined_spans, make_spans, row_starts
 
 _SMALLEST_FILLED_GAP = 64  # As a fraction of a row: a shorter scrap of text teaches nothing.
 
@@ -18,7 +19,7 @@ def concatenated(blocks: Iterable[Spans], row_length: int) -> Iterator[Spans]:
     for documents in blocks:
         filled = int(unfinished["length"].sum())
         pieces = _cut(documents, (filled + offsets_of(documents["length"])[:-1]) % row_length, row_length)
-        pieces = np.append(unfinished, pieces)
+        pieces = joined_spans([unfinished, pieces])
         places = offsets_of(pieces["length"])
         pieces["opens"] = np.where(places[:-1] % row_length, Opens.NOTHING, Opens.DOCUMENT)
         finished = row_starts(pieces)[-1] if places[-1] % row_length else len(pieces)
@@ -40,7 +41,7 @@ def best_fitted(documents: Spans, row_length: int) -> Spans:
     padded = np.flatnonzero(gaps)
     rows = np.append(rows, padded)
     order = np.argsort(rows, kind="stable")
-    packed = np.append(pieces, make_spans(len(padded), file=PADDING, length=gaps[padded]))[order]
+    packed = joined_spans([pieces, make_spans(len(padded), file=PADDING, length=gaps[padded])]).take(order)
     packed["opens"] = np.where(np.diff(rows[order], prepend=-1), Opens.DOCUMENT, Opens.NOTHING)
     return packed
 
@@ -66,32 +67,52 @@ def _fill_gaps(pieces: Spans, rows: Offsets, row_length: int) -> tuple[Spans, Of
     begins = edges[:-1] % row_length
     fillers = _slices(pieces[poured[edges[:-1] // row_length]], begins, begins + np.diff(edges))
     filled = open_rows[np.searchsorted(gap_edges, edges[:-1], side="right") - 1]
-    return np.append(np.delete(pieces, poured), fillers), np.append(np.delete(rows, poured), filled)
+    return joined_spans([pieces.take(np.delete(np.arange(len(pieces)), poured)), fillers]), np.append(
+        np.delete(rows, poured), filled
+    )
 
 
 def _choose_rows(lengths: Offsets, row_length: int) -> Offsets:
-    """For each piece, the number of the piece that opened its row."""
+    """For each piece, the number of the piece that opened its row.
+
+    A row that takes a piece stays the tightest fit for others of that length until it is full, so they go in together.
+    """
     leaders = np.arange(len(lengths))
     short = np.flatnonzero(lengths < row_length)
     short = short[np.argsort(-lengths[short], kind="stable")]
+    pieces, chosen, counts = short.tolist(), list[int](), list[int]()
     rooms: list[int] = []  # The sizes of gap that exist, sorted.
     rows_with_room: dict[int, list[int]] = defaultdict(list)
-    chosen = []
-    for piece, length in zip(short.tolist(), lengths[short].tolist(), strict=True):
-        place = bisect.bisect_left(rooms, length)
-        if place == len(rooms):
-            leader, room = piece, row_length
-        else:
-            room = rooms[place]
-            leader = rows_with_room[room].pop()
-            if not rows_with_room[room]:
-                del rooms[place]
-        chosen.append(leader)
-        if room := room - length:
+
+    def fill(rows: list[int], count: int, room: int) -> None:
+        """Each of the rows takes so many pieces, and has this room left."""
+        chosen.extend(rows)
+        counts.extend([count] * len(rows))
+        if room and rows:
             if not rows_with_room[room]:
                 bisect.insort(rooms, room)
-            rows_with_room[room].append(leader)
-    leaders[short] = chosen
+            rows_with_room[room] += rows
+
+    done = 0
+    sizes, amounts = np.unique(lengths[short], return_counts=True)
+    for length, stop in zip(sizes[::-1].tolist(), amounts[::-1].cumsum().tolist(), strict=True):
+        while done < stop:
+            place = bisect.bisect_left(rooms, length)
+            room = rooms[place] if place < len(rooms) else row_length
+            each = room // length
+            if room == row_length:
+                rows = pieces[done:stop:each]
+            else:
+                rows = rows_with_room[room][: -math.ceil((stop - done) / each) - 1 : -1]
+                del rows_with_room[room][-len(rows) :]
+                if not rows_with_room[room]:
+                    del rooms[place]
+            full = min(len(rows), (stop - done) // each)
+            fill(rows[:full], each, room % length)
+            if full < len(rows):
+                fill(rows[full:], rest := (stop - done) % each, room - rest * length)
+            done = min(done + len(rows) * each, stop)
+    leaders[short] = np.repeat(np.array(chosen, np.int64), counts)
     return leaders
 
 

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from databundle.arrays.ids import offsets_of
 from databundle.arrays.spill import map_file, scratch_file
 from databundle.layout.packing import best_fitted, concatenated
-from databundle.layout.spans import SPAN, Opens, Spans, opens_sequence, row_starts
+from databundle.layout.spans import SPAN, Opens, Spans, joined_spans, opens_sequence, row_starts
 
 # Best-fit packing looks at this many documents at a time, so changing it changes the output.
 WINDOW = 1 << 18
@@ -25,10 +25,17 @@ def gathered(blocks: Iterable[Spans]) -> Iterator[Spans]:
     for block in filter(len, blocks):
         pending.append(block)
         if (room := room - len(block)) <= 0:
-            yield np.concatenate(pending)
+            yield joined_spans(pending)
             pending, room = [], _SMALL_BLOCK
     if pending:
-        yield np.concatenate(pending)
+        yield joined_spans(pending)
+
+
+def kept(blocks: Iterable[Spans]) -> list[Spans]:
+    """The blocks in a scratch file, for several plans to go over."""
+    with scratch_file() as file:
+        edges = offsets_of([file.write(block.view(np.uint8).data) // SPAN.itemsize for block in gathered(blocks)])
+        return np.split(np.frombuffer(map_file(file), SPAN), edges[1:-1]) if edges[-1] else []
 
 
 def sharded(blocks: Iterable[Spans], limit: int, max_sequences: int | None = None) -> Iterator[tuple[int, Spans]]:
@@ -69,11 +76,11 @@ def packed(blocks: Iterable[Spans], method: str, seq_length: int) -> Iterator[Sp
 def _whole_documents(block: Spans) -> Spans:
     """One span for each document with tokens; its sequences lie side by side in their file."""
     starts = row_starts(block)
-    documents = block[starts]
+    documents = block.take(starts)
     documents["length"] = np.add.reduceat(block["length"], starts)
     documents["id_sum"] = np.add.reduceat(block["id_sum"], starts, dtype=np.uint32)
     documents["last"] = True
-    return documents[documents["length"] > 0]
+    return documents.compress(documents["length"] > 0)
 
 
 def _windows(blocks: Iterable[Spans]) -> Iterator[Spans]:
@@ -81,12 +88,12 @@ def _windows(blocks: Iterable[Spans]) -> Iterator[Spans]:
     room = WINDOW
     for block in blocks:
         while len(block) >= room:
-            yield np.concatenate([*pending, block[:room]])
+            yield joined_spans([*pending, block[:room]])
             pending, block, room = [], block[room:], WINDOW
         pending.append(block)
         room -= len(block)
     if room < WINDOW:
-        yield np.concatenate(pending)
+        yield joined_spans(pending)
 
 
 def dealt(blocks: Iterable[Spans], hands: int) -> Iterator[Spans]:
@@ -113,7 +120,8 @@ def shuffled(blocks: Iterable[Spans], seed: int) -> Iterator[Spans]:
             numbers = rows_before + np.cumsum(window["opens"] >= Opens.DOCUMENT)
             keys = random_keys(numbers, seed)
             order = np.argsort(keys, kind="stable")
-            file.write(keys[order].tobytes() + window[order].tobytes())
+            file.write(keys[order].data)
+            file.write(window.take(order).view(np.uint8).data)
             sizes.append(len(window))
             rows_before = int(numbers[-1])
         if not sizes:
@@ -130,7 +138,7 @@ def shuffled(blocks: Iterable[Spans], seed: int) -> Iterator[Spans]:
         stops = [int(np.searchsorted(keys, highest, side="right")) for keys, _ in runs]
         cuts = [(keys[a:b], spans[a:b]) for (keys, spans), a, b in zip(runs, taken, stops, strict=True)]
         order = np.argsort(np.concatenate([keys for keys, _ in cuts]), kind="stable")
-        yield np.concatenate([spans for _, spans in cuts])[order]
+        yield joined_spans([spans for _, spans in cuts]).take(order)
         taken = stops
 
 

@@ -3,7 +3,7 @@
 A plan is a stream of blocks of spans. It is made from lengths alone, and no id moves until `fetch` is called.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -99,6 +99,11 @@ def make_spans(count: int, **columns: Any) -> Spans:
     return spans
 
 
+def joined_spans(blocks: Sequence[Spans]) -> Spans:
+    """As bytes, like `take` and `compress`. NumPy's concatenation and indexing would copy field by field."""
+    return np.concatenate([np.ascontiguousarray(block).view(np.uint8) for block in blocks]).view(SPAN)
+
+
 def batch_sized(spans: Spans, starts: Offsets) -> Iterator[Spans]:
     """Cut a block, only at `starts`, into pieces whose ids fit comfortably in memory."""
     batch_numbers = offsets_of(spans["length"])[starts] // batch_bytes()
@@ -107,14 +112,14 @@ def batch_sized(spans: Spans, starts: Offsets) -> Iterator[Spans]:
 
 def fetch(spans: Spans, read: Callable[[int, Offsets, Offsets], Ids], dtype: np.dtype[Any], pad_id: int) -> Ids:
     """The ids of the spans, in order. `read(file, starts, lengths)` is called once for each file."""
-    spans = spans[spans["length"] > 0]
+    spans = spans.compress(spans["length"] > 0)
     order = np.argsort(spans["file"], kind="stable")
     lengths = spans["length"][order]
     pools = [
         np.full(group["length"].sum(), pad_id, dtype)
         if group["file"][0] == PADDING
         else read(int(group["file"][0]), group["start"], group["length"])
-        for group in np.split(spans[order], np.flatnonzero(np.diff(spans["file"][order])) + 1)
+        for group in np.split(spans.take(order), np.flatnonzero(np.diff(spans["file"][order])) + 1)
         if len(group)
     ]
     if len(pools) <= 1:

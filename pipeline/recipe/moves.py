@@ -21,7 +21,7 @@ class Side(Move):
     split: object  # What the sides of one split have in common.
 
     def plan(self, blocks: Iterable[Spans]) -> Iterable[Spans]:
-        return (block[block["side"] == self.side] for block in blocks)
+        return (block.compress(block["side"] == self.side) for block in blocks)
 
     def describe(self) -> Description:
         return {"pipe": "Side", "arguments": {"side": self.side}}

@@ -218,8 +218,8 @@ class Pass:
 class PassLane:
     def __init__(self, one_pass: Pass, lane: Lane[_Outcome]) -> None:
         self._pass = one_pass
-        self._lane = lane
-        self.write, self.abandon = lane.write, lane.abandon
+        self._lane = self.porter = lane
+        self.abandon = lane.abandon
 
     def run(self, starts: Mapping[int, int], meanwhile: Callable[[], Any] | None = None) -> Generator[Done, None, None]:
         with contextlib.closing(self._lane.results(((n, starts[n]) for n in starts), meanwhile)) as outcomes:

@@ -51,9 +51,7 @@ class PairWriter(contextlib.ExitStack):
         self._stem = f"{folder}/{uuid.uuid4().hex}"  # A worker that is thought dead may still be writing its own.
         self._outline = self.enter_context(Outline(label.dtype))
         self._padding = self._text_bytes = 0
-        self._data = (
-            None if ready else self.enter_context(Sink(self._stem + ".tokens", porter=lane.write if lane else None))
-        )
+        self._data = None if ready else self.enter_context(Sink(self._stem + ".tokens", porter=lane))
         self._sidecar = self.enter_context(Sink(self._stem + ".provenance"))
         self._provenance = ProvenanceWriter(self._sidecar)
         self.callback(self._provenance.abandon)
@@ -122,9 +120,11 @@ class PairPlan:
     def detached(self) -> "PairPlan":
         """The same plan with its blocks drawn, and only the names that they use: fit to hand to a worker."""
         blocks = list(self.blocks)
-        used = [block[block["file"] != PADDING] for block in blocks]
-        files = {n: self.token_files[n] for block in used for n in np.unique(block["file"]).tolist()}
-        sources = {n: self.sources[n] for block in used for n in np.unique(block["source"]).tolist()}
+        files, sources = {}, {}
+        for block in blocks:
+            real = block["file"] != PADDING
+            files |= {n: self.token_files[n] for n in np.unique(block["file"][real]).tolist()}
+            sources |= {n: self.sources[n] for n in np.unique(block["source"][real]).tolist()}
         return PairPlan(self.folder, self.label, blocks, files, sources, self.ready)
 
 

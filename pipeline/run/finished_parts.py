@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -11,7 +12,7 @@ import numpy as np
 from databundle.arrays.batch import DROPPED, READ, BadRecord, Counts
 from databundle.base.errors import UnsoundWorkError
 from databundle.base.storage import FileRecord
-from databundle.layout.plan import sharded
+from databundle.layout import plan
 from databundle.layout.spans import Opens, Spans
 from databundle.recipe.passes import too_many_errors
 from databundle.recipe.routes import NOT_WRITTEN
@@ -71,30 +72,40 @@ def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCount
 def plan_pairs(
     job: Job, one_pass: SharedPass, store: Parts, parts: Sequence[Part], places: Places, staging: str
 ) -> Iterator[PairPlan]:
-    """A plan for each pair of a pass. Draw one plan's blocks before asking for the next."""
+    """A plan for each pair of a pass. Draw the blocks of one shard's plan before asking for the next."""
+    names = Names()
+
+    @cache
+    def spans_for_all_splits(number: int, width: int) -> list[Spans]:
+        return plan.kept(store.spans(parts, number, width, names))
+
     for split, recipe in one_pass.splits.items():
         route = one_pass.routes[split]
         for number, (key, described) in enumerate(job.run["keys"].items()):
-            dtype, names = np.dtype(described["dtype"]), Names()
-            blocks = store.spans(parts, number, dtype.itemsize, names)
+            dtype = np.dtype(described["dtype"])
+            blocks: Iterable[Spans] = store.spans(parts, number, dtype.itemsize, names)
+            blocks = spans_for_all_splits(number, dtype.itemsize) if len(one_pass.splits) > 1 else blocks
             blocks = route.plan(route.side.move.plan(blocks) if route.side else blocks)
             blocks = _some_tokens(blocks, split, key, cut_by_hash=bool(recipe.sides))
             size, writer = recipe.shard_size, job.writer
-            numbered = sharded(blocks, size, writer.max_sequences) if size else ((None, b) for b in blocks)
+            shards: Iterable[tuple[int | None, Iterable[Spans]]] = [(None, blocks)]
+            if size:
+                numbered = groupby(plan.sharded(blocks, size, writer.max_sequences), itemgetter(0))
+                shards = ((shard, map(itemgetter(1), group)) for shard, group in numbered)
             ready = None if size or route.side or route.moves else _whole_file(store, parts, number)
-            for shard, group in groupby(numbered, itemgetter(0)):
+            for shard, its_blocks in shards:
                 name = writer.shard_name(
                     places.stem, split if job.names_splits else None, shard, key, described["level"]
                 )
                 label = Label(name, split, key, dtype, promises_of(recipe.schema[described["field"]]), writer)
-                yield PairPlan(staging, label, map(itemgetter(1), group), names.files, names.sources, ready)
+                yield PairPlan(staging, label, its_blocks, names.files, names.sources, ready)
 
 
 def _some_tokens(blocks: Iterator[Spans], split: str, key: str, *, cut_by_hash: bool) -> Iterator[Spans]:
     """The blocks without their dropped documents. No reader can open an empty pair, so that is an error."""
     tokens = 0
     for block in blocks:
-        if len(kept := block[block["opens"] != Opens.DROPPED_DOCUMENT]):
+        if len(kept := block.compress(block["opens"] != Opens.DROPPED_DOCUMENT)):
             tokens += int(kept["length"].sum())
             yield kept
     if not tokens and cut_by_hash:

@@ -105,7 +105,7 @@ class PartWriting:
             name = f"{stem}-{key}.tokens"
             records = [part.stretches[key].so_far for part in self.earlier if part.stretches[key].file == name]
             last = max(records, key=lambda record: record["size"], default=None)
-            sink = Sink(f"{self.parts.folder}/{name}", last["size"] if last else 0, lane.write if lane else None)
+            sink = Sink(f"{self.parts.folder}/{name}", last["size"] if last else 0, lane.porter if lane else None)
             sinks.append(stack.enter_context(sink))
             if last and sink.record != last:
                 raise damaged(sink.address)

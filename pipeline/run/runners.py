@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from databundle.base import storage
@@ -11,6 +12,7 @@ from databundle.base.errors import UsageError
 from databundle.base.settings import partition_bytes
 from databundle.base.terminal import log
 from databundle.execution.choice import Needs, choose
+from databundle.execution.executor import Executor
 from databundle.execution.ray_cluster import Cluster, connect
 from databundle.recipe.passes import Pass
 from databundle.recipe.scans import Decision
@@ -69,14 +71,26 @@ class Runner:
         executor = choose(self._workers, Needs(bytes_to_small_results=stored_bytes), self._cluster)
         if sharded or self._cluster:
             return executor.map(assemble, map(PairPlan.detached, plans), weight=PairPlan.nbytes)
-        # The plan of a whole split may be larger than memory, so it is drawn while the workers fetch its ids.
-        return (assemble(plan, executor) for plan in plans)
+        return self._assemble_whole(plans, executor)
+
+    def _assemble_whole(self, plans: Iterable[PairPlan], executor: Executor) -> Iterator[Staged]:
+        """The plan of a whole split may be larger than memory, so it is drawn while the pair is written."""
+        for is_ready, group in groupby(plans, lambda plan: plan.ready is not None):
+            if not is_ready:
+                yield from (assemble(plan, executor) for plan in group)
+                continue
+            ready = list(group)  # A forked worker inherits them undrawn.
+            yield from executor.map(partial(_assemble_one_of, ready), range(len(ready)))
 
 
 @contextlib.contextmanager
 def open_runner(executor: str, ray_address: str | None, workers: int | None, name: str) -> Iterator[Runner]:
     with connect(ray_address, workers) if executor == "ray" else contextlib.nullcontext() as cluster:
         yield Runner(workers, name, cluster)
+
+
+def _assemble_one_of(plans: list[PairPlan], number: int) -> Staged:
+    return assemble(plans[number])
 
 
 def _missing(addresses: list[str]) -> str | None:

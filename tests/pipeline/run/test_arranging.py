@@ -1,5 +1,6 @@
+import bisect
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import chain
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from databundle import DataBundle, DataBundleError, DataSet, IndexedDataset, TokenWindows, verify, write_megatron
-from databundle.layout import plan
+from databundle.layout import packing, plan
 from databundle.layout.spans import PADDING, Opens, make_spans, row_starts
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Pack, Shard, Shuffle, Split, Tokenize
@@ -49,11 +50,11 @@ def test_shuffle_is_one_permutation_whatever_the_blocks_and_the_memory(document_
     lengths, st.integers(1, 9), st.integers(1, 20), st.sampled_from(["concat", "best-fit"]), st.sampled_from([7, 99])
 )
 def test_packers_keep_every_token(document_lengths, block_size, row_length, method, window):
-    packing = method, row_length
+    how = method, row_length
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plan, "WINDOW", window)
-        rows = rows_of(plan.packed(blocks_of(document_lengths, block_size), *packing))
-        assert rows == rows_of(plan.packed(blocks_of(document_lengths, 1000), *packing))
+        rows = rows_of(plan.packed(blocks_of(document_lengths, block_size), *how))
+        assert rows == rows_of(plan.packed(blocks_of(document_lengths, 1000), *how))
     assert {len(row) for row in rows} == {row_length}
     kept = [n for row in rows for n in row if n >= 0]
     assert (kept if method == "concat" else sorted(kept)) == list(range(sum(document_lengths)))
@@ -66,8 +67,8 @@ def test_packers_keep_every_token(document_lengths, block_size, row_length, meth
 
 
 def test_best_fit_fills_gaps_that_whole_documents_cannot():
-    packing = "best-fit", 100
-    rows = rows_of(plan.packed(blocks_of([60] * 10 + [400], 4), *packing))
+    how = "best-fit", 100
+    rows = rows_of(plan.packed(blocks_of([60] * 10 + [400], 4), *how))
     assert (len(rows), sum(row.count(-1) for row in rows)) == (10, 0)
 
 
@@ -180,3 +181,38 @@ def test_windows_cover_the_shards_once_in_a_seeded_order(tmp_path, corpus):
     assert plain == expected
     assert first == again != other != plain
     assert sorted(first) == sorted(expected)
+
+
+def choose_rows_one_by_one(lengths, row_length):
+    """For each piece, the number of the piece that opened its row."""
+    leaders = np.arange(len(lengths))
+    short = np.flatnonzero(lengths < row_length)
+    short = short[np.argsort(-lengths[short], kind="stable")]
+    rooms = []  # The sizes of gap that exist, sorted.
+    rows_with_room = defaultdict(list)
+    chosen = []
+    for piece, length in zip(short.tolist(), lengths[short].tolist(), strict=True):
+        place = bisect.bisect_left(rooms, length)
+        if place == len(rooms):
+            leader, room = piece, row_length
+        else:
+            room = rooms[place]
+            leader = rows_with_room[room].pop()
+            if not rows_with_room[room]:
+                del rooms[place]
+        chosen.append(leader)
+        if room := room - length:
+            if not rows_with_room[room]:
+                bisect.insort(rooms, room)
+            rows_with_room[room].append(leader)
+    leaders[short] = chosen
+    return leaders
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(1, 40).flatmap(lambda n: st.tuples(st.lists(st.integers(1, n), max_size=120), st.integers(n, 3 * n)))
+)
+def test_placing_equal_lengths_together_changes_nothing(drawn):
+    lengths, row_length = np.array(drawn[0], np.int64), drawn[1]
+    assert packing._choose_rows(lengths, row_length).tolist() == choose_rows_one_by_one(lengths, row_length).tolist()
