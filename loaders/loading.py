@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 from databundle.arrays.schema import schema_of
@@ -115,6 +115,8 @@ def load(
         "exclude": list(options.exclude),
     }
     arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
+    if not all_columns:
+        splits, options = _with_own_fields(splits, options)
     origin = Origin(arguments=arguments, max_errors=allowed_errors, left_out=tuple(finder.left_out))
     return DataBundle(datasets={name: DataSet(_recipe(inputs, options, origin)) for name, inputs in splits.items()})
 
@@ -148,6 +150,23 @@ def _shards(given: list[str] | dict[str, list[str]], format: str | None) -> Data
     if format == "megatron" or (format is None and is_shards(given[0])):
         return load_shards(given[0])
     return None
+
+
+def _with_own_fields(splits: dict[str, list[Input]], options: Options) -> tuple[dict[str, list[Input]], Options]:
+    """What every input gives beside the text, such as a title, becomes a column without being asked for."""
+    kinds = {each.kind for inputs in splits.values() for each in inputs}
+    offered = [(kind.members or kind).format.fields for kind in kinds]
+    asked = {*options.fields, *options.required}
+    names = [name for name in min(offered, default=()) if name not in asked and all(name in each for each in offered)]
+    if not names:
+        return splits, options
+
+    @cache
+    def widened(old: Options) -> Options:
+        return replace(old, columns=(*old.columns, *zip(names, names, strict=True)))
+
+    splits = {name: [each._replace(options=widened(each.options)) for each in its] for name, its in splits.items()}
+    return splits, widened(options)
 
 
 def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe:
