@@ -1,0 +1,152 @@
+"""Folders that say themselves which of their files are data, wherever they lie in a listing."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+from databundle.base.errors import InputError
+from databundle.loaders.cards import CARD, NEVER_DATA, from_card, repeats_the_names
+from databundle.loaders.cutting import Options
+from databundle.loaders.declaration import Declared, Folder, split_words
+from databundle.loaders.delta import LOG, from_delta, unreadable_table
+from databundle.loaders.hub_cache import SNAPSHOT, current_snapshot
+from databundle.loaders.saved_datasets import DICT_INDEX, STATE, from_saved
+
+__all__ = ["Declared", "declared"]
+
+_BUNDLE_DATA = r"data-[0-9a-f]{32}/"
+# What follows the name of such a folder, in paths that are joined by NUL.
+_SIGNS = [
+    *(re.escape(name) + "\0" for name in (CARD, DICT_INDEX, STATE, "bundle.json")),
+    *(LOG, SNAPSHOT, r"\.hoodie/", r"metadata/[^/\0]*\.metadata\.json"),
+]
+_INPUTS_SHOWN = 6
+
+
+def declared(paths: Collection[str], read: Callable[[str], bytes], options: Options, place: str) -> Declared | None:
+    """What to read of a folder, bucket or archive, given all its paths. None if nothing in it declares that."""
+    if options.format == "code" or not (roots := _roots(paths)):
+        return None
+    kind = options.conventions.kind(place.rpartition("/")[2], None)
+    is_packed = "." in place.rpartition("/")[2] and bool(kind and kind.format.is_archive)
+    folder = Folder(sorted(paths), read, options, place, is_packed)
+    if not options.conventions.finds_splits:
+        return from_saved(folder)
+    return _among(folder, roots)
+
+
+def _roots(paths: Collection[str]) -> list[str]:
+    """The folders that may declare their files, each before those inside it."""
+    text, roots = "\0".join(["", *paths, ""]), set()
+    for sign in _SIGNS:
+        for found in re.finditer(sign, text):
+            if text[found.start() - 1] in "/\0":
+                roots.add(text[text.rfind("\0", 0, found.start()) + 1 : found.start()])
+    return sorted(root for root in roots if not re.search(r"(^|/)(\.|__MACOSX/)", root))
+
+
+def _among(folder: Folder, roots: list[str]) -> Declared | None:
+    parts = dict(_parts(folder, roots))
+    if "" in parts:
+        return parts[""]
+    if all(_is_plain_clone(folder.inside(root), part) for root, part in parts.items()):
+        return None
+    within = {path for root in parts for path in folder.under(root)}
+    rest = _undeclared(replace(folder, paths=[path for path in folder.paths if path not in within]))
+    pieces = {root: _named_by_folder(root, part) for root, part in parts.items()}
+    if rest is None or len({part.options for part in [*parts.values(), *[rest] * bool(rest.splits)]}) > 1:
+        others = (path.partition("/")[0] for path in folder.paths if path not in within and folder.is_data(path))
+        inputs = [folder.address(name) for name in dict.fromkeys([*parts, *others])]
+        raise InputError(
+            f"{inputs[0]} declares its own files, and is read in another way than what lies beside it. Name each "
+            f"input on its own, as in {folder.flag(inputs[:_INPUTS_SHOWN])}"
+            + (f" and {len(inputs) - _INPUTS_SHOWN:,} more." if len(inputs) > _INPUTS_SHOWN else ".")
+        )
+    _refuse_unclear_splits(folder, parts)
+    splits, left_out = rest.splits, rest.left_out
+    for root, part in pieces.items():
+        left_out |= _under(root, part).left_out
+        for name, paths in _under(root, part).splits.items():
+            splits.setdefault(name, []).extend(paths)
+    return Declared(splits, left_out, next(iter(parts.values())).options)
+
+
+def _parts(folder: Folder, roots: list[str]) -> Iterator[tuple[str, Declared]]:
+    outer = None
+    for root in roots:
+        if (outer is None or not root.startswith(outer)) and (part := _at_top(folder.inside(root))):
+            yield (outer := root), part
+
+
+def _at_top(folder: Folder) -> Declared | None:
+    if folder.under(LOG):
+        return from_delta(folder)
+    if folder.under(".hoodie/"):
+        raise unreadable_table(folder, "Hudi", "has a timeline that is not read here")
+    if any(".metadata.json" in path for path in folder.under("metadata/")) and any(
+        path.endswith(".avro") for path in folder.under("metadata/")
+    ):
+        raise unreadable_table(folder, "Iceberg", "has manifests that are not read here")
+    if folder.under("bundle.json") and any(re.match(_BUNDLE_DATA, path) for path in folder.under("data-")):
+        raise InputError(
+            f"{folder.place} is a saved bundle, which is read alone and from a local disk: "
+            f"{folder.flag([folder.place])}."
+        )
+    if snapshot := current_snapshot(folder):
+        return _from_cache(folder, snapshot)
+    return from_saved(folder) or (from_card(folder) if CARD in folder.under(CARD) else None)
+
+
+def _from_cache(folder: Folder, snapshot: str) -> Declared:
+    inner = folder.inside(snapshot)
+    found = _among(inner, _roots(inner.paths)) or _undeclared(inner)
+    if not found or not found.splits:
+        raise InputError(f"{folder.place} is the Hub's cache. Name its snapshot: {folder.flag([inner.place])}.")
+    others = {path.partition("/")[0] + "/" * ("/" in path) for path in folder.paths} - {"snapshots/"}
+    left_out = dict.fromkeys(sorted(others), "the Hub's cache keeps it beside the snapshots")
+    left_out |= {path: "of another revision" for path in folder.under("snapshots/") if not path.startswith(snapshot)}
+    found = _under(snapshot, found)
+    return found._replace(left_out=found.left_out | left_out)
+
+
+def _undeclared(folder: Folder) -> Declared | None:
+    """Ordinary files that came with declared ones, if they leave no doubt: tables of one kind, clearly named."""
+    data = [path for path in folder.paths if folder.is_data(path) and path.rpartition("/")[2] not in NEVER_DATA]
+    kinds = {folder.options.conventions.listed_kind(path, folder.options.format) for path in data}
+    words = [split_words(path) for path in data]
+    if len(kinds) > 1 or any(kind and kind.format.name == "text" for kind in kinds):
+        return None
+    if any(words) and any(len(each) != 1 for each in words):
+        return None
+    splits: dict[str, list[str]] = {}
+    for path, its in zip(data, words, strict=True):
+        splits.setdefault(min(its, default="train"), []).append(path)
+    return folder.reading(splits, lambda _: "a note, hidden, or of no known format")
+
+
+def _is_plain_clone(folder: Folder, part: Declared) -> bool:
+    """Whether its card says nothing that the names of its files do not."""
+    return CARD in part.left_out and not folder.under(LOG) and repeats_the_names(folder, part)
+
+
+def _named_by_folder(root: str, part: Declared) -> Declared:
+    words = split_words(root)
+    if list(part.splits) == ["train"] and len(words) == 1:
+        return part._replace(splits={words.pop(): part.splits["train"]})
+    return part
+
+
+def _refuse_unclear_splits(folder: Folder, parts: dict[str, Declared]) -> None:
+    words = {root: split_words(root) for root, part in parts.items() if list(part.splits) == ["train"]}
+    held_out = {root: min(its - {"train"}) for root, its in words.items() if its - {"train"}}
+    if held_out and any(len(its) != 1 for its in words.values()):
+        apart = folder.flag(f"{held_out.get(root, 'train')}={folder.address(root)}" for root in parts)
+        raise InputError(
+            f"{folder.address(min(held_out))} may be held out, but not every dataset there names one split. "
+            f"Keep it apart with {apart}, or train on all with {folder.flag(map(folder.address, parts))}."
+        )
+
+
+def _under(root: str, part: Declared) -> Declared:
+    splits = {name: [root + path for path in paths] for name, paths in part.splits.items()}
+    return Declared(splits, {root + path: reason for path, reason in part.left_out.items()}, part.options)
