@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import numpy.typing as npt
@@ -92,6 +93,16 @@ def _without_bom(blocks: Iterator[bytes]) -> Iterator[bytes]:
         head += block
     yield head.removeprefix(codecs.BOM_UTF8)
     yield from blocks
+
+
+def with_head(blocks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """The first `size` bytes, and all the blocks as they were."""
+    taken, total = [], 0
+    for block in blocks:
+        taken.append(block)
+        if (total := total + len(block)) >= size:
+            break
+    return b"".join(block[:size] for block in taken)[:size], chain(iter(taken), blocks)
 
 
 def with_newlines(blocks: Iterable[bytes]) -> Iterator[bytes]:

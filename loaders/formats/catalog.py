@@ -2,6 +2,7 @@
 
 from databundle.loaders.formats.archives import TAR, ZIP
 from databundle.loaders.formats.arrow import ARROW
+from databundle.loaders.formats.code import CODE
 from databundle.loaders.formats.dat import DAT
 from databundle.loaders.formats.delimited import CSV, RAW_TSV, TSV
 from databundle.loaders.formats.json_array import JSON
@@ -21,7 +22,11 @@ FORMATS = {
     "dat": DAT,
     "zip": ZIP,
     "tar": TAR,
+    "code": CODE,
 }
+# As extensions these mean something else: README.mediawiki is one page of markup, and no dump.
+ONLY_BY_FLAG = frozenset(["code", "mediawiki", "wikiextractor"])
 KNOWN = (
-    "jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, zip or tar, with .gz, .zst, .bz2 or .xz if compressed"
+    "jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, code, zip or tar, "
+    "with .gz, .zst, .bz2 or .xz if compressed"
 )
