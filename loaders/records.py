@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ ABSENT: Any = object()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NAMES_SHOWN = 20
 _JSON_TYPES = {type(None): "null", bool: "true or false", int: "a number", float: "a number", dict: "an object"}
+_LIST_AS_RECORD = (
+    " If this line is the whole file, pass --format json."
+    " If pandas wrote rows without names (orient='values'), write them again with orient='records'."
+)
 
 
 class Refused(Exception):
@@ -60,19 +64,71 @@ def find_column(key: str, names: Sequence[str]) -> list[int]:
     return exact or [number for number, name in enumerate(names) if name.strip().lower() == key.strip().lower()]
 
 
-def _value_at(record: Mapping[str, Any], key: str) -> Any:
-    """Dots reach into objects. A key that really has a dot in it comes second."""
+def value_at(record: Mapping[str, Any], key: str) -> Any:
+    """Dots reach into objects. A key that really has a dot in it comes second, and reaching into lists third."""
     if "." not in key:
         return record.get(key, ABSENT)
     value: Any = record
     for step in key.split("."):
         value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
-    return record.get(key, value) if value is ABSENT or value is None else value
+    value = record.get(key, value) if value is ABSENT or value is None else value
+    return _through_lists(record, key.split(".")) if value is ABSENT else value
 
 
-def _keys_near(record: Mapping[str, Any], key: str) -> list[str]:
+def _through_lists(record: Mapping[str, Any], steps: Sequence[str]) -> Any:
+    """What each item has under the key, as one list. Every item must have it."""
+    values: list[Any] = [record]
+    for step in steps:
+        if not all(isinstance(value, dict) and step in value for value in values):
+            return ABSENT
+        found = (value[step] for value in values)
+        values = [item for value in found for item in (value if isinstance(value, list) else [value])]
+    return values
+
+
+def lists_of_objects(record: Mapping[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    """With their dotted keys. Those inside other lists are left out."""
+    objects = [("", record)]
+    for prefix, each in objects:
+        for key, value in each.items():
+            if isinstance(value, dict):
+                objects.append((f"{prefix}{key}.", value))
+            elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+                yield prefix + key, value
+
+
+def is_numbered(labels: Mapping[str, Any]) -> bool:
+    """Whether the keys are numbers, as pandas' row labels are by default."""
+    return bool(labels) and all(label.removeprefix("-").isdecimal() for label in labels)
+
+
+def _missing_key(record: Mapping[str, Any], key: str, options: Options) -> str:
     inner = record.get(first := key.partition(".")[0])
-    return [*record, *(f"{first}.{name}" for name in (inner if isinstance(inner, dict) else ()))]
+    names = [*record, *(f"{first}.{name}" for name in (inner if isinstance(inner, dict) else ()))]
+    if (found := next(lists_of_objects(record), None)) is None:
+        return missing(key, names, "key", options)
+    path, items = found
+    if key.startswith(f"{path}."):
+        inside = key.removeprefix(f"{path}.")
+        for number, item in enumerate(items, 1):
+            if not isinstance(item, dict) or value_at(item, inside) is ABSENT:
+                names = [f"{path}.{name}" for name in (item if isinstance(item, dict) else ())]
+                return f"In item {number:,} of the list {path!r}: {missing(key, names, 'key', options)}"
+    return f"{missing(key, names, 'key', options)} {_list_remedy(path, items)}".rstrip()
+
+
+def _longest_text(value: Mapping[str, Any]) -> str:
+    return max(value, key=lambda name: len(value[name]) if isinstance(value[name], str) else -1)
+
+
+def _list_remedy(key: str, items: Sequence[Any]) -> str:
+    if (item := next((item for item in items if isinstance(item, dict) and item), None)) is None:
+        return ""
+    inner = _longest_text(item)[:60]
+    return (
+        f"For one document of all the items of the list {key!r}, pass --json-keys {f'{key}.{inner}'!r}. If the file "
+        f"has only objects, --format json --records-key {key!r} --json-keys {inner!r} makes one of each item."
+    )
 
 
 def as_text(value: Any, key: str, options: Options) -> str | list[str]:
@@ -83,8 +139,12 @@ def as_text(value: Any, key: str, options: Options) -> str | list[str]:
         return value
     what = _JSON_TYPES.get(type(value), "a list with other things than text")
     remedy = "Name a field that holds text with --json-keys."
-    if isinstance(value, dict) and value:
-        remedy = f"A dotted key reaches inside, as in --json-keys {f'{key}.{next(iter(value))[:60]}'!r}."
+    if isinstance(value, list):
+        remedy = _list_remedy(key, value) or remedy
+    elif isinstance(value, dict) and is_numbered(value):
+        remedy = "If the file is one table in pandas' orient 'columns', pass --format json."
+    elif isinstance(value, dict) and value:
+        remedy = f"A dotted key reaches inside, as in --json-keys {f'{key}.{_longest_text(value)[:60]}'!r}."
     raise Refused("not text", f"{key!r} is {what}, not text or a list of texts. {remedy}")
 
 
@@ -122,12 +182,12 @@ class RowBuilder:
         if isinstance(record, str) and options.lone_key is not None:
             record = {options.lone_key: record}
         if not isinstance(record, dict):
-            remedy = " If the file is one JSON array, pass --format json." if isinstance(record, list) else ""
+            remedy = _LIST_AS_RECORD if isinstance(record, list) else ""
             raise Refused("not text", f"The record is not an object with the keys {list(options.required)}.{remedy}")
-        values = {key: _value_at(record, key) for key in options.required}
+        values = {key: value_at(record, key) for key in options.required}
         for key, value in values.items():
             if value is ABSENT:
-                raise Refused("missing key", missing(key, _keys_near(record, key), "key", options))
+                raise Refused("missing key", _missing_key(record, key, options))
         row = {key: as_text(values[key], key, options) for key in options.keys}
         if options.all_columns:
             if any(key.startswith(HIDDEN) or _SURROGATE.search(key) for key in record):

@@ -58,7 +58,7 @@ def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
         if name in options.keys and _binary_type(kind) is None:
             raise InputError(
                 f"{entry.source.place()}: the column {key!r} holds {kind}, not text or lists of texts. "
-                "Name one that does with --json-keys; a dotted key reaches into a struct."
+                "Name one that does with --json-keys; a dotted key reaches into a struct, or a list of structs."
             )
         paths[name] = path
     taken = list(paths.values())
@@ -68,16 +68,23 @@ def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
 def _find(key: str, schema: pa.Schema, entry: Entry) -> tuple[list[str], pa.DataType]:
     for steps in (key.split("."), [key]):
         path: list[str] = []
-        kind = pa.struct(schema)
+        kind, is_listed = pa.struct(schema), False
         for step in steps:
+            if _is_list(kind) and not is_listed:
+                kind, is_listed = kind.value_type, True
             names = [field.name for field in kind] if pa.types.is_struct(kind) else []
             if len(found := find_column(step, names)) != 1:
                 break
             path, kind = [*path, names[found[0]]], kind[found[0]].type
         else:
-            return path, kind
-    names = [inner.name for field in schema for inner in field.flatten()]
+            return path, pa.large_list(kind) if is_listed else kind
+    items = (field.with_type(field.type.value_type) if _is_list(field.type) else field for field in schema)
+    names = [inner.name for field in items for inner in field.flatten()]
     raise InputError(f"{entry.source.place()}: {missing(key, names, 'column', entry.options)}")
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
 
 
 def _binary_type(kind: pa.DataType) -> pa.DataType | None:
@@ -153,6 +160,11 @@ def _check_offsets(rows: pa.RecordBatch) -> None:
 
 
 def _struct_field(column: pa.Array, name: str) -> pa.Array:
+    if _is_list(column.type):
+        import pyarrow.compute as pc
+
+        offsets = offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
+        return pa.LargeListArray.from_arrays(offsets, _struct_field(column.flatten(), name), mask=column.is_null())
     return column.flatten()[column.type.get_field_index(name)]
 
 

@@ -2,9 +2,10 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from databundle.arrays.batch import Batch
@@ -18,27 +19,31 @@ from databundle.loaders.records import Refused, RowBuilder, find_column, invalid
 _LIMIT_SHARE = 4  # The csv module holds four bytes for each character of a cell.
 _USUAL_DELIMITERS = ",\t;|"
 _ROW_OVERHEAD = 64
+MAX_TITLE_LINES = 20
+TITLE_LINES = "lines above a header skipped"
 
 
 class _Lines:
-    """The lines of an entry. It knows where the row that is being read began, and how large it is."""
+    """The lines of an entry. It knows where the row that is being read began, and what it has so far."""
 
     def __init__(self, entry: Entry) -> None:
         errors = "surrogateescape" if entry.options.is_utf8 else MARK_INVALID
         self._text = io.TextIOWrapper(entry.stream, entry.options.encoding, errors, newline="")
         self._entry = entry
-        self.count = 0
+        self.count = self.titles = 0
         self.start_row()
 
     def start_row(self) -> None:
         self.first, self.size = self.count + 1, 0
         self.refusal: Refused | None = None
+        self.row: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
         limit = limits.MAX_RECORD_BYTES // _LIMIT_SHARE
         while line := self._text.readline(limit + 1):
             self.count += 1
             self.size += len(line)
+            self.row.append(line)
             if self.size > limit:
                 place = self._entry.source.place(self.first)
                 limits.check_record_size(self.size, place, "Is a closing quote missing?", _LIMIT_SHARE)
@@ -70,6 +75,8 @@ def _cut(usual: str, quoting: Any, entry: Entry) -> Iterator[Piece]:
     try:
         for rows in grouped(_rows(lines, usual, quoting, entry), lambda row: row[2], batch_bytes()):
             yield Piece(_parse, entry.source, rows, sum(row[2] for row in rows))
+        if lines.titles:
+            yield Piece(_count_titles, entry.source, lines.titles)
     finally:
         lines.release()
 
@@ -77,18 +84,14 @@ def _cut(usual: str, quoting: Any, entry: Entry) -> Iterator[Piece]:
 def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tuple[int, Any, int]]:
     """The line, the record and the size of each row."""
     options = entry.options
-    delimiter = options.delimiter
-    first = lines.skip_empty(delimiter or _USUAL_DELIMITERS)
+    named = options.delimiter
+    first = lines.skip_empty(named or _USUAL_DELIMITERS)
     if first.startswith("sep=") and len(first.rstrip("\r\n")) == 5 and first[4] != '"':  # Excel's own hint.
         lines.start_row()
-        delimiter = delimiter or first[4]
-        first = lines.skip_empty(delimiter)
-    delimiter = delimiter or _delimiter(first, usual, options)
-    # A header typed as "id, text" shows that the space belongs to the delimiter, and not to the cells.
-    padded = not options.headers and 0 < first.count(delimiter) == first.count(delimiter + " ") and delimiter != " "
-    reader = csv.reader(
-        chain([first], lines), delimiter=delimiter, quoting=quoting, skipinitialspace=padded, strict=True
-    )
+        named = named or first[4]
+        first = lines.skip_empty(named)
+    dialect = _dialect(first, named or _delimiter(first, usual, options), quoting, options)
+    reader = _reader(chain([first], lines), dialect, options.escape)
     header = list(options.headers or ())
     wanted = _wanted(header, entry, 0) if header else {}
     while True:
@@ -98,19 +101,94 @@ def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tup
         except StopIteration:
             return
         except csv.Error as error:
-            record = _bad_quotes(error, delimiter, entry, lines)
+            _check_escapes(lines, dialect, len(header), entry)
+            record = _bad_quotes(error, dialect["delimiter"], entry, lines)
         record = lines.refusal or record
         if record and not header:
             raise InputError(f"{entry.source.place(lines.first)}: {record.args[1]}")
         # In a table of one column, "" or spaces are a document, and only an empty line is an empty row.
         if record is None and (any(map(str.strip, cells)) or len(cells) == len(header) == 1):
             if header:
-                record = _record(cells, header, wanted, options)
-            else:
+                if type(record := _record(cells, header, wanted, options)) is Refused:
+                    _check_escapes(lines, dialect, len(header), entry)
+            elif lines.titles or _has_columns(cells, options):
                 header, wanted = cells, _wanted(cells, entry, lines.first)
+            else:
+                below = _below_title(cells, lines, usual, named, entry)
+                dialect = _dialect(below, named or _delimiter(below, usual, options), quoting, options)
+                reader = _reader(chain([below], lines), dialect, options.escape)
+                continue
         if record is not None:
             yield lines.first, record, lines.size + _ROW_OVERHEAD
         lines.start_row()
+
+
+def _dialect(first: str, delimiter: str, quoting: Any, options: Options) -> dict[str, Any]:
+    # A header typed as "id, text" shows that the space belongs to the delimiter, and not to the cells.
+    padded = not options.headers and 0 < first.count(delimiter) == first.count(delimiter + " ") and delimiter != " "
+    return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": padded, "strict": True}
+
+
+def _reader(lines: Iterable[str], dialect: dict[str, Any], escape: str | None) -> Iterator[list[str]]:
+    if escape != "backslash":
+        return csv.reader(lines, **dialect)
+    # The csv module would drop every backslash, even that of C:\temp, so those that escape nothing are doubled.
+    pattern = re.compile(rf'(\\[\\"\n{re.escape(dialect["delimiter"])}])|\\')
+    doubled = (pattern.sub(lambda found: found[1] or "\\\\", line) for line in lines)
+    return csv.reader(doubled, escapechar="\\", **dialect)
+
+
+def _check_escapes(lines: _Lines, dialect: dict[str, Any], width: int, entry: Entry) -> None:
+    """Stop at a bad row that backslashes explain. Skipping it would leave the escapes in the other rows."""
+    if entry.options.escape or dialect["quoting"] == csv.QUOTE_NONE or not any('\\"' in line for line in lines.row):
+        return
+    try:
+        fits = len(next(_reader(lines.row, dialect, "backslash"))) == width or not width
+    except csv.Error as error:
+        fits = "end of data" in str(error) and len(lines.row) == 1  # The cell goes on in the next line.
+    if fits:
+        raise InputError(
+            f"{entry.source.place(lines.first)}: a quote has a backslash before it. If that is how this file escapes "
+            "quotes, as Spark's do, pass --escape 'backslash'. If the row is only damaged, pass --escape 'double'."
+        )
+
+
+def _has_columns(cells: Sequence[str], options: Options) -> bool:
+    return all(find_column(key, cells) for key in options.required)
+
+
+def _below_title(top: list[str], lines: _Lines, usual: str, named: str | None, entry: Entry) -> str:
+    """The header's line, if the first row, which lacks the columns, is a title.
+
+    A row of data may have a cell that says "text" too. So the header must have no number in it, and be wider than
+    all above it, or else be set off from them by an empty row.
+    """
+    options, top_line = entry.options, lines.first
+    above, follows_gap, previous = ["".join(lines.row)], False, ""
+    lines.start_row()
+    for line in islice(lines, MAX_TITLE_LINES):
+        if line.strip(" \r\n" + (named or _USUAL_DELIMITERS)):
+            delimiter = named or _delimiter(line, usual, options)
+            if _has_columns(cells := _filled(line, delimiter), options):
+                widest = max(len(_filled(each, delimiter)) for each in above)
+                # Rows that end in "\r\r\n" all seem to have a gap after them.
+                is_set_off = follows_gap and not (above[-1].endswith("\r") and previous == "\r\n")
+                if any(map(str.isdecimal, cells)) or not (len(cells) > widest or is_set_off):
+                    break
+                lines.titles = len(above)
+                return line
+            above.append(line)
+        follows_gap, previous = above[-1] is not line, line
+        lines.start_row()
+    raise _no_column(top, entry, top_line)
+
+
+def _filled(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line.rstrip("\r\n")], delimiter=delimiter), []) if cell.strip()]
+
+
+def _count_titles(pieces: Sequence[Piece], options: Options) -> Batch:
+    return RowBuilder(options).batch().counted(TITLE_LINES, sum(piece.data for piece in pieces))
 
 
 def _delimiter(line: str, usual: str, options: Options) -> str:
@@ -120,7 +198,7 @@ def _delimiter(line: str, usual: str, options: Options) -> str:
         if options.headers or not options.required:
             if len(cells) > 1 and len(cells) == len(options.headers or cells):
                 return delimiter
-        elif all(find_column(key, cells) for key in options.required):
+        elif _has_columns(cells, options):
             return delimiter
     return usual
 
@@ -139,8 +217,7 @@ def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
     options, place, wanted = entry.options, entry.source.place(line), {}
     for key in options.required:
         if not (found := find_column(key, header)):
-            hint = "The first row must name the columns, and --delimiter names what lies between them."
-            raise InputError(f"{place}: {missing(key, header, 'column', options)} {hint}")
+            raise _no_column(header, entry, line)
         if len(found) > 1:
             raise InputError(f"{place}: {len(found)} columns are called {key!r}. Rename all but one.")
         wanted[key] = found[0]
@@ -150,12 +227,26 @@ def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
     return wanted
 
 
+def _no_column(header: Sequence[str], entry: Entry, line: int) -> InputError:
+    options = entry.options
+    key = next(key for key in options.required if not find_column(key, header))
+    hint = (
+        "These are the names from --headers, which takes each as a word of its own."
+        if options.headers
+        else "But if that row is data, name all the columns in order with --headers. If it is a title, delete it. "
+        "If the columns ran together, --delimiter names what lies between them."
+    )
+    return InputError(f"{entry.source.place(line)}: {missing(key, header, 'column', options)} {hint}")
+
+
 def _record(cells: list[str], header: list[str], wanted: dict[str, int], options: Options) -> Any:
     named = len(header) if header[-1] else max(number for number, name in enumerate(["?", *header]) if name)
     if len(cells) < named or any(cells[len(header) :]):
-        remedy = "Check --delimiter, and quote the cells that contain it."
+        remedy = f"Check {'--headers and ' * bool(options.headers)}--delimiter, and quote the cells that contain it."
         return Refused("bad CSV", f"The row has {len(cells)} cells, but the header has {len(header)}. {remedy}")
-    if cells == header and len(cells) > 1 and not options.headers:
+    if cells == header and len(cells) > 1:
+        if options.headers:
+            return Refused("bad CSV", "The row names the columns. Leave out --headers if the file has a header.")
         return Refused("bad CSV", "The row repeats the header, as when files are joined. Pass them one by one.")
     return {key: cells[number] for key, number in wanted.items()}
 

@@ -1,19 +1,16 @@
-"""A .json file: lines, or one array. An array is rewritten as lines on the fly, so that workers can parse it."""
+"""A .json file: lines, an array or objects. The last two are rewritten as lines on the fly, for workers to parse."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-
-import numpy as np
+from itertools import chain, islice
 
 from databundle.arrays.batch import Batch, Source
 from databundle.base.errors import InputError
-from databundle.loaders.blocks import NEWLINE, cut_blocks, text_blocks
+from databundle.loaders.blocks import count_lines, cut_blocks, text_blocks
 from databundle.loaders.cutting import Entry, Format, Options, Piece
+from databundle.loaders.formats.json_marks import Scanner, as_lines, open_string
+from databundle.loaders.formats.json_object import begins_lines, object_lines
 from databundle.loaders.formats.jsonl import cut_lines, parse
-
-_MARKS = bytes(byte in b'"[]{},\n' for byte in range(256))
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 def _cut(entry: Entry) -> Iterator[Piece]:
@@ -23,12 +20,30 @@ def _cut(entry: Entry) -> Iterator[Piece]:
         if first.strip():
             break
         blank_lines, first = blank_lines + first.count(b"\n"), b""
-    blocks = chain((b"\n" * min(left, 1 << 20) for left in range(blank_lines, 0, -(1 << 20))), [first], blocks)
-    if not first.lstrip().startswith(b"["):
+    head, opening = [first], first.lstrip()[:1]
+    is_lines = _has_lines(head, blocks, entry.options) if opening == b"{" else opening != b"["
+    blocks = chain((b"\n" * min(left, 1 << 20) for left in range(blank_lines, 0, -(1 << 20))), _drained(head), blocks)
+    if is_lines:
         yield from cut_lines(entry, None if entry.is_range else blocks)
-    elif not entry.start:  # An array cannot be entered in the middle, so the first range takes all of it.
-        rows = entry.source._replace(unit="row")
-        yield from cut_blocks(_as_lines(blocks, entry.source), _parse, rows, "Is a bracket missing there?")
+    elif not entry.start:  # Only lines can be entered in the middle, so the first range takes all of it.
+        source = entry.source
+        lines = _as_lines(blocks, source) if opening == b"[" else object_lines(blocks, source, entry.options)
+        yield from cut_blocks(lines, _parse, source._replace(unit="row"), "Is a bracket missing there?")
+
+
+def _has_lines(head: list[bytes], blocks: Iterator[bytes], options: Options) -> bool:
+    """Moves as many blocks to `head` as it takes to tell."""
+    is_all = False
+    while (answer := begins_lines(b"".join(head), is_all, options)) is None:
+        more = list(islice(blocks, len(head)))
+        is_all = len(more) < len(head)
+        head += more
+    return answer
+
+
+def _drained(blocks: list[bytes]) -> Iterator[bytes]:
+    while blocks:
+        yield blocks.pop(0)
 
 
 def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
@@ -39,32 +54,21 @@ def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
 
 def _as_lines(blocks: Iterable[bytes], source: Source) -> Iterator[bytes]:
     """Each element on a line of its own. Only quotes and brackets are followed here."""
-    depth, line, in_string, escaped, closed = 0, 1, False, False, False
+    scanner, line, closed = Scanner(), 1, False
     for block in filter(None, blocks):
-        masked = (b"_" + block[1:] if escaped and block[0] in b'"\\' else block).replace(b"\\\\", b"__")
-        escaped = masked.endswith(b"\\")
-        at = np.flatnonzero(np.frombuffer(masked.replace(b'\\"', b"__").translate(_MARKS), np.bool_))
-        view = np.frombuffer(block, np.uint8).copy()
-        marks = view[at]
-        quoted = np.logical_xor.accumulate(marks == ord('"')) ^ in_string
-        depths = depth + np.cumsum(_STEPS[marks] * ~quoted, dtype=np.int64)
-        ends = at[(depths == 0) & (_STEPS[marks] < 0) & ~quoted]
+        begin = 0 if scanner.depth else block.find(b"[") + 1 or len(block)
+        at, kinds, depths, broken = scanner.scan(block)
+        ends = at[depths == 0]
         end = -1 if closed else int(ends[0]) if len(ends) else len(block)
-        if len(broken := at[quoted & (marks == NEWLINE) & (at < end)]):
-            place = source.place(line + block.count(b"\n", 0, broken[0]))
-            raise InputError(f"{place}: bad JSON: a string is not closed on this line or an earlier one.")
+        if len(broken) and broken[0] < end:
+            raise open_string(source, line + block.count(b"\n", 0, broken[0]))
         if extra := block[end + 1 :].lstrip() or block[end : end + 1].strip(b"]") * (not closed):
             place = source.place(line + block.count(b"\n", 0, len(block) - len(extra)))
-            raise InputError(f"{place}: bad JSON: the array ends before the file does. For lines, pass --format jsonl.")
+            raise InputError(f"{place}: bad JSON: the array ends before the file does. Give each array its own file.")
         if not closed:
-            view[at[marks == NEWLINE]] = ord(" ")
-            view[at[~quoted & (marks == ord(",")) & (depths == 1)]] = NEWLINE
-            begin = 0 if depth else block.find(b"[") + 1 or len(block)
-            yield view[begin:end].tobytes()
+            yield as_lines(block, at[(kinds == ord(",")) & (depths == 1)])[begin:end]
         closed = end < len(block)
-        line += int(np.count_nonzero(marks == NEWLINE))
-        if len(at):
-            depth, in_string = int(depths[-1]), bool(quoted[-1])
+        line += count_lines(block)
     if not closed:
         raise InputError(f"{source.place()} is cut short, or lacks a quote or bracket: its JSON array never ends.")
 

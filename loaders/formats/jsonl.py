@@ -61,14 +61,14 @@ def _integer(digits: str) -> int | float:
     return int(digits) if len(digits) < 640 else float(digits)  # Python refuses very long integers.
 
 
-_decode = json.JSONDecoder(parse_int=_integer).decode
+decode = json.JSONDecoder(parse_int=_integer).decode
 
 
 def _record(line: Bytes, options: Options) -> Any:
     try:
         # Joining files with `cat` leaves their byte-order marks at the starts of lines.
         text = line.decode().removeprefix("\ufeff")
-        record = _decode(text)
+        record = decode(text)
     except UnicodeDecodeError as error:
         return invalid_bytes(error, options)
     except RecursionError:
@@ -76,10 +76,10 @@ def _record(line: Bytes, options: Options) -> Any:
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         detail = f"Bad JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1:,}, near {near!r}."
-        if text.strip() == "[":
-            detail += " If the file is one JSON array, pass --format json."
-        elif text.strip() == "{" or error.msg == "Extra data":
-            detail += " Each record must have one line to itself, unless the file is one JSON array."
+        if text.strip() in ("[", "{") or (error.pos == len(text) and text.rstrip().endswith(("[", "{", ","))):
+            detail += " If the file is JSON that spans lines, pass --format json."
+        elif error.msg == "Extra data":
+            detail += " Each record must have one line to itself, with no comma after it."
         elif "\0" in text[:4]:
             detail += " If the file is UTF-16, pass --encoding utf-16-le or utf-16-be."
         return Refused("bad JSON", detail)

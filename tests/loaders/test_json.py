@@ -95,7 +95,6 @@ def test_an_array_becomes_its_elements_wherever_the_blocks_end(elements, indent,
         ('["a"]\n\n["b"]', "line 3: bad JSON: the array ends before the file does"),
         ('["a"}', "line 1: bad JSON"),
         ('["a", {"text": 1}]', "row 2: 'text' is a number"),
-        ('{\n "text": "a"\n}', "line 1: Bad JSON.*one line to itself"),
     ],
 )
 def test_a_bad_array_names_its_place(data, message, write, read, any_batches):
