@@ -7,8 +7,11 @@ from databundle.loaders.formats.dat import DAT
 from databundle.loaders.formats.delimited import CSV, RAW_TSV, TSV
 from databundle.loaders.formats.json_array import JSON
 from databundle.loaders.formats.jsonl import JSON_LINES
+from databundle.loaders.formats.mediawiki import MEDIAWIKI
 from databundle.loaders.formats.parquet import PARQUET
 from databundle.loaders.formats.text import PLAIN_TEXT
+from databundle.loaders.formats.wet import WET
+from databundle.loaders.formats.wikiextractor import WIKIEXTRACTOR
 
 FORMATS = {
     **dict.fromkeys(["jsonl", "ndjson", "jsonlines"], JSON_LINES),
@@ -23,10 +26,13 @@ FORMATS = {
     "zip": ZIP,
     "tar": TAR,
     "code": CODE,
+    "mediawiki": MEDIAWIKI,
+    "wikiextractor": WIKIEXTRACTOR,
+    **dict.fromkeys(["wet", "warc", "wat"], WET),  # It tells them apart by their records, and reads only text.
 }
 # As extensions these mean something else: README.mediawiki is one page of markup, and no dump.
 ONLY_BY_FLAG = frozenset(["code", "mediawiki", "wikiextractor"])
 KNOWN = (
-    "jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, code, zip or tar, "
+    "jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, wet, mediawiki, wikiextractor, code, zip or tar, "
     "with .gz, .zst, .bz2 or .xz if compressed"
 )

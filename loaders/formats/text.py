@@ -19,9 +19,11 @@ from databundle.loaders.blocks import (
     lines_before,
     spans,
     text_blocks,
+    with_head,
     with_newlines,
 )
 from databundle.loaders.cutting import Entry, Format, Options, Piece
+from databundle.loaders.formats.misnamed import HEAD_BYTES, check_text
 from databundle.loaders.limits import check_record_size
 from databundle.loaders.records import TEXT, invalid_bytes, is_valid_text, placed
 
@@ -31,6 +33,9 @@ _UP_TO_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
 
 def _cut(entry: Entry) -> Iterator[Piece]:
     options, blocks = entry.options, text_blocks(entry)
+    if not entry.start and not options.conventions.keeps_bom:  # Conventions that keep even that take any text.
+        head, blocks = with_head(blocks, HEAD_BYTES)
+        check_text(head, entry)
     cut = partial(cut_blocks, blocks, _parse_split, entry.source, "Check --split-docs or --doc-separator.")
     if options.split_docs == "line":
         return cut(lines_before=lambda: lines_before(entry.stream, entry.start))
