@@ -106,7 +106,13 @@ def _missing_key(record: Mapping[str, Any], key: str, options: Options) -> str:
     inner = record.get(first := key.partition(".")[0])
     names = [*record, *(f"{first}.{name}" for name in (inner if isinstance(inner, dict) else ()))]
     if (found := next(lists_of_objects(record), None)) is None:
-        return missing(key, names, "key", options)
+        largest = max(record, key=lambda name: _text_size(record[name]), default="")
+        if not isinstance(record.get(largest), list) or not _text_size(record[largest]):
+            return missing(key, names, "key", options)
+        return (
+            f"{missing(key, names, 'key', options)} With --json-keys {largest[:60]!r}, that list is one document. "
+            f"If the file has only objects, --format json --records-key {largest[:60]!r} makes one of each item."
+        )
     path, items = found
     if key.startswith(f"{path}."):
         inside = key.removeprefix(f"{path}.")
@@ -117,8 +123,12 @@ def _missing_key(record: Mapping[str, Any], key: str, options: Options) -> str:
     return f"{missing(key, names, 'key', options)} {_list_remedy(path, items)}".rstrip()
 
 
+def _text_size(value: Any) -> int:
+    return sum(len(item) for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
+
+
 def _longest_text(value: Mapping[str, Any]) -> str:
-    return max(value, key=lambda name: len(value[name]) if isinstance(value[name], str) else -1)
+    return max(value, key=lambda name: _text_size(value[name]))
 
 
 def _list_remedy(key: str, items: Sequence[Any]) -> str:

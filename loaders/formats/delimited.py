@@ -94,6 +94,7 @@ def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tup
     reader = _reader(chain([first], lines), dialect, options.escape)
     header = list(options.headers or ())
     wanted = _wanted(header, entry, 0) if header else {}
+    lone_cell = 0  # The line of a header that may be a title.
     while True:
         record: Any = None
         try:
@@ -108,11 +109,17 @@ def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tup
             raise InputError(f"{entry.source.place(lines.first)}: {record.args[1]}")
         # In a table of one column, "" or spaces are a document, and only an empty line is an empty row.
         if record is None and (any(map(str.strip, cells)) or len(cells) == len(header) == 1):
+            if lone_cell:
+                if lines.first > lone_cell + 1 and any(cells[1:]):
+                    header, lines.titles = [], 1
+                lone_cell = 0
             if header:
                 if type(record := _record(cells, header, wanted, options)) is Refused:
                     _check_escapes(lines, dialect, len(header), entry)
             elif lines.titles or _has_columns(cells, options):
                 header, wanted = cells, _wanted(cells, entry, lines.first)
+                if not options.required and len(cells) > 1 and not any(cells[1:]):  # No name tells them apart.
+                    lone_cell = lines.first
             else:
                 below = _below_title(cells, lines, usual, named, entry)
                 dialect = _dialect(below, named or _delimiter(below, usual, options), quoting, options)
@@ -174,7 +181,11 @@ def _below_title(top: list[str], lines: _Lines, usual: str, named: str | None, e
                 # Rows that end in "\r\r\n" all seem to have a gap after them.
                 is_set_off = follows_gap and not (above[-1].endswith("\r") and previous == "\r\n")
                 if any(map(str.isdecimal, cells)) or not (len(cells) > widest or is_set_off):
-                    break
+                    raise InputError(
+                        f"{entry.source.place(lines.first)} could be the header, or a row of data. If it is the "
+                        "header, delete the lines above it, or put an empty line between. If it is data, choose among "
+                        f"the columns of line {top_line} with --json-keys, or name the columns with --headers."
+                    )
                 lines.titles = len(above)
                 return line
             above.append(line)
@@ -230,6 +241,9 @@ def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
 def _no_column(header: Sequence[str], entry: Entry, line: int) -> InputError:
     options = entry.options
     key = next(key for key in options.required if not find_column(key, header))
+    if find_column(f'"{key}"', header):
+        remedy = "Pass --format csv, which takes them off."
+        return InputError(f"{entry.source.place(line)}: the column {key!r} has quotes around its name. {remedy}")
     hint = (
         "These are the names from --headers, which takes each as a word of its own."
         if options.headers

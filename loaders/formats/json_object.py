@@ -83,7 +83,8 @@ def _begins_long_record(head: bytes, options: Options) -> bool:
 
 
 def _lists_open(marks: Marks, before: int) -> Offsets:
-    return before + np.cumsum((marks.kinds == ord("[")).astype(np.int64) - (marks.kinds == ord("]")))
+    steps = (marks.kinds == ord("[")).astype(np.int64) - (marks.kinds == ord("]"))
+    return np.asarray(before + np.cumsum(steps), np.int64)
 
 
 def object_lines(blocks: Iterable[bytes], source: Source, options: Options) -> Iterator[bytes]:
@@ -174,7 +175,9 @@ class _Object:
     def _has_records(self, first_item: bytes) -> bool:
         wanted = self._options.records_key
         if wanted is not None:
-            if wanted == ITSELF or not wanted.endswith(self._own_key()) or self._key() != wanted:
+            if wanted == ITSELF or self.list_depth > wanted.count(".") + 2:
+                return False
+            if not wanted.endswith(self._own_key()) or self._key() != wanted:
                 return False
             self._streamed = wanted
             return True
@@ -197,21 +200,28 @@ class _Object:
         try:
             pairs, steps = json.loads(closed.decode(errors="replace"), object_pairs_hook=list, parse_int=str), []
         except (ValueError, RecursionError):
-            raise self._damaged() from None
+            raise self._damaged(closed) from None
         while pairs:
             step, pairs = pairs[-1]
             steps.append(step)
         return ".".join(steps)
 
-    def _damaged(self) -> InputError:
-        return InputError(f"{self._source.place()}: bad JSON around its list of records. Mend it, or fetch it again.")
+    def _damaged(self, data: Bytes) -> InputError:
+        cause = "it is nested too deeply"
+        try:
+            decode(data.decode(errors="replace"))
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} near {error.doc[max(error.pos - 20, 0) : error.pos + 20]!r}"
+        except RecursionError:
+            pass
+        return InputError(f"{self._source.place()}: bad JSON around its list of records: {cause}. Mend the file.")
 
     def finish(self) -> Iterator[bytes]:
         """The lines of the records that were held."""
         value = _parsed(self.held, "strict" if self._streamed is None else "replace")
         if self._streamed is not None:
             if value is ABSENT:
-                raise self._damaged()
+                raise self._damaged(self.held)
             if self._options.records_key is None:
                 check_rest(value, self._streamed, self._source, self._options)
         elif value is ABSENT or (records := records_in(value, self._source, self._options)) is None:

@@ -47,7 +47,7 @@ def _lists_with_records(value: dict[str, Any], options: Options) -> Iterator[str
 
 def check_rest(rest: dict[str, Any], streamed: str, source: Source, options: Options) -> None:
     """Refuse an object that has records beside those of the list that was read."""
-    if is_record(rest, options):
+    if any(has_a_key(value, options) for value in (rest, *rest.values())):
         raise _one_or_many(streamed, source)
     if (other := next(_lists_with_records(rest, options), None)) is not None:
         raise two_lists(streamed, other, source)
@@ -89,7 +89,7 @@ def _table(value: dict[str, Any], source: Source, options: Options) -> Iterable[
     if is_numbered(value) and not has_a_key(value, options):
         return parts
     if has_a_key(value, options) or is_numbered(parts[0]):
-        labels = dict.fromkeys(label for column in parts for label in column)
+        labels = dict.fromkeys(label for column in (value.get(key, {}), *parts) for label in column)
         if labels and not is_numbered(labels):
             _check_named(f"{key}.{next(iter(labels))}", source, options)
         return ({name: column[label] for name, column in value.items() if label in column} for label in labels)

@@ -116,6 +116,8 @@ def test_pandas_rows_without_names_are_refused(write, advice):
         ("a.json", {"id": [1, 2, 3], "text": TEXTS}, [[TEXTS], TEXTS]),
         ("a.json", {"text": {"en": "yes", "de": "ja"}}, [["yes", "ja"], ["yes"]]),
         ("a.json", {"q": ROWS[0], "a": ROWS[1]}, [TEXTS[:2], TEXTS[:1]]),
+        ("a.json", {"0": ROWS[0] | {"notes": ROWS[2:]}, "1": ROWS[1]}, [TEXTS[:2], TEXTS[2:]]),
+        ("a.jsonl", {"by": "me", "data": TEXTS}, [[TEXTS], TEXTS]),
         ("a.json", {"chat": TURNS}, [[["Hello there", "Good day"]], ["Hello there", "Good day"]]),
         ("a.jsonl", {"text": TURNS}, [[["Hello there", "Good day"]], ["Hello there", "Good day"]]),
         ("a.jsonl", {"text": {"0": "a", "1": "b"}}, [["a", "b"]]),
@@ -180,8 +182,20 @@ def test_a_title_is_skipped_and_counted(name, top, titles, write, read):
 
 @pytest.mark.parametrize("end", ["\n", "\r\r\n"])
 def test_a_cell_that_says_text_is_no_header(end, write, read):
-    with pytest.raises(InputError, match="line 1: There is no column 'text'"):
-        read(write("a.csv", end.join(["kind,body", "text,a", "image,b"])))
+    path = write("a.csv", end.join(["kind,body", "text,a", "image,b"]))
+    with pytest.raises(InputError, match="could be the header, or a row of data"):
+        read(path)
+    assert read(path, json_keys="body")["body"] == ["a", "b"]
+
+
+def test_a_title_above_all_columns(write, read):
+    assert read(write("a.csv", "Answers,\n,\nid,body\n1,a\n"), columns="*")["body"] == ["a"]
+    assert read(write("b.csv", "body,\n,\na,\n"), columns="*")["body"] == ["a"]
+
+
+def test_quoted_names_are_no_raw_tsv(write, read, advice):
+    path = write("a.tsv", '"id"\t"text"\n"1"\t"a"\n')
+    assert read(path, **advice(path, format="rawtsv")[0]).texts == ["a"]
 
 
 def test_a_file_without_a_header(write, read):

@@ -111,7 +111,7 @@ def test_csv_bad_rows_have_true_lines(write, read, any_batches):
         ('text\na\n"b\nc\nd\n', "line 3: a quote is never closed"),
         ('text\na\n"b\nc\nd "e" f\n', "line 3: a quote is never closed"),
         ("id:text\n1:a\n", "columns found are: 'id:text'.*delimiter names"),
-        ("My corpus\ntext\na\n", "If it is a title, delete it"),
+        ("My corpus\ntext\na\n", "line 2 could be the header.*put an empty line between"),
         ("text,text\na,b\n", "2 columns are called 'text'"),
     ],
 )
