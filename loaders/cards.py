@@ -64,7 +64,7 @@ def _configs(folder: Folder) -> dict[str, Config]:
     front = _FRONT_MATTER.match(folder.read(CARD))
     if not front or b"config_name" not in front[1] or b"configs" not in front[1]:
         return {}
-    import yaml
+    import yaml  # type: ignore[import-untyped,unused-ignore]
 
     try:
         card = yaml.load(front[1], getattr(yaml, "CSafeLoader", yaml.SafeLoader))
@@ -81,7 +81,7 @@ def _choose(folder: Folder, configs: dict[str, Config], name: str | None) -> str
     if name is not None:
         if name not in configs or not is_here(name):
             here = list(filter(is_here, configs))[:_CONFIGS_SHOWN]
-            raise InputError(f"{folder.place} has no files of a configuration {name!r}. It has those of {here}.")
+            raise InputError(f"Configuration {name!r} not found in {folder.place}, which has the files of {here}.")
         return name
     defaults = [name for name, config in configs.items() if name == "default" or config.get("default")]
     if len(defaults) == 1 and is_here(defaults[0]):

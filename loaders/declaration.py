@@ -52,7 +52,7 @@ class Folder:
             return None
 
     def is_data(self, path: str) -> bool:
-        if path.endswith("/") or _NOTES.search(path) or path.endswith("README.md"):
+        if path.endswith(("/", "README.md")) or _NOTES.search(path):
             return False
         return self.options.conventions.listed_kind(path, self.options.format) is not None
 

@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any, Literal
 
 from databundle.arrays.schema import schema_of
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import UsageError
+from databundle.loaders import saved_bundles
 from databundle.loaders.conventions import Conventions, named_kind
-from databundle.loaders.cutting import Options
+from databundle.loaders.cutting import Kind, Options
 from databundle.loaders.discovery import Finder, Path, addresses, report
 from databundle.loaders.files import absolute, check_unchanged
 from databundle.loaders.formats.megatron import is_shards, load_shards
+from databundle.loaders.huggingface import is_dataset_name
 from databundle.loaders.neox import NeoX
 from databundle.loaders.partitions import Input, plan
 from databundle.recipe.partition import InputFile, Origin
@@ -24,6 +27,7 @@ Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
 
 DEFAULT_MAX_ERRORS = 1000
 ALL_COLUMNS = "*"
+_SET_BY_CARDS = ("split_docs", "delimiter", "headers", "encoding", "records_key")
 _CONVENTIONS = {None: Conventions(), "neox": NeoX()}
 
 
@@ -50,6 +54,7 @@ def load(
     """Find the input now, and read it in place whenever its rows are needed.
 
     `paths` is a file, folder, glob, URL or `hf:NAME[:CONFIG]`, several of them, or a dict from split names to those.
+    It may also be one saved bundle or one run's shards, which come with all their fields.
     `json_keys` names the text fields (`text`). `columns` adds fields of any type: names, a dict from keys to new
     names, or "*" for all, which reads the input once to find them. `headers` names the columns of a CSV file that
     has no header row. What a run writes at `output_prefix` is never taken for input. `include` and `exclude` are
@@ -65,8 +70,8 @@ def load(
         given = {name: addresses(value) for name, value in paths.items()}
     else:
         given = addresses(paths)
-    if (shards := _shards(given, format)) is not None:
-        return shards
+    if (stored := _stored(given, format)) is not None:
+        return stored
     if format is not None:
         named_kind(format)
 
@@ -141,12 +146,14 @@ def _allowed_errors(on_error: str, max_errors: int | None) -> int:
     return max_errors
 
 
-def _shards(given: list[str] | dict[str, list[str]], format: str | None) -> DataBundle | None:
-    """The bundle of a Megatron prefix, .bin or .idx; None for any other input."""
+def _stored(given: list[str] | dict[str, list[str]], format: str | None) -> DataBundle | None:
+    """The bundle in a saved folder, or of a Megatron prefix, .bin or .idx; None for any other input."""
     if isinstance(given, dict) or len(given) > 1:
         if format == "megatron":
             raise UsageError("Megatron shards are loaded from one prefix. Join several with `databundle merge`.")
         return None
+    if format == saved_bundles.FORMAT or (format is None and saved_bundles.is_bundle(given[0])):
+        return saved_bundles.load_bundle(given[0])
     if format == "megatron" or (format is None and is_shards(given[0])):
         return load_shards(given[0])
     return None
@@ -169,6 +176,21 @@ def _with_own_fields(splits: dict[str, list[Input]], options: Options) -> tuple[
     return splits, widened(options)
 
 
+def _format_name(kind: Kind) -> str:
+    return f"{kind.members.format.name} in {kind.format.name}" if kind.members else kind.format.name
+
+
+def _fingerprint(each: Input, options: Options, origin: Origin) -> str | None:
+    """A card that changes how a folder's file is read makes another input of it, which no earlier run may resume."""
+    if each.options is options or not each.file.fingerprint:
+        return each.file.fingerprint
+    changed = [name for name in _SET_BY_CARDS if getattr(each.options, name) != getattr(options, name)]
+    paths = (origin.arguments or {})["paths"]
+    if changed and any(map(is_dataset_name, chain(*paths.values()) if isinstance(paths, dict) else paths)):
+        changed = []  # The address itself asks for the card.
+    return each.file.fingerprint + "".join(f" {name}={getattr(each.options, name)}" for name in changed)
+
+
 def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe:
     fields = options.fields
     if options.all_columns:  # Any record may bring a new key, and all batches must have the same fields.
@@ -177,7 +199,7 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
         columns = tuple((name, name) for name in fields[len(options.keys) :])
         settled = {old: replace(old, columns=columns) for old in {each.options for each in inputs}}
         inputs = [each._replace(options=settled[each.options]) for each in inputs]
-    files = tuple(InputFile(each.file.name, each.file.size, each.file.fingerprint) for each in inputs)
-    formats = tuple(each.kind.format.name for each in inputs)
+    files = tuple(InputFile(each.file.name, each.file.size, _fingerprint(each, options, origin)) for each in inputs)
+    formats = tuple(_format_name(each.kind) for each in inputs)
     check = partial(check_unchanged, [each.file for each in inputs])
     return Recipe(plan(inputs), schema_of(fields), replace(origin, files=files, formats=formats, check_files=check))

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--output-prefix", metavar="PREFIX", help="a path or URL (default: the input's name, in this folder)")
     add("--overwrite", action="store_true", help="start afresh, and replace earlier output")
+    add("--dry-run", action="store_true", help="show what would be read and its first documents; write nothing")
     add("--workers", "--num-proc", type=int, metavar="N", help="cores to use (default: all)")
     add_input_arguments(parser)
     add_tokenizer_arguments(parser)
@@ -66,21 +67,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from databundle import write_megatron
+    from databundle.scripts import preview
 
     conventions = compat.translate(args)
     _refuse_contradictions(args)
     prefix = args.output_prefix or default_prefix(args)
     bundle = load_input(args, output_prefix=prefix, **conventions.load_options)
-    fields: dict[str, str] | None = None
-    if _holds_ids(bundle, args):
-        pipes, hashed, ids = _pipes_for_ids(bundle, args), IDS, IDS
+    fields: dict[str, str] | list[str]
+    stored_ids = _field_of_ids(bundle, args, has_tokenizer=bool(conventions.tokenizer or args.tokenizer))
+    if args.dry_run:
+        for line in preview.dry_run(bundle, [stored_ids] if stored_ids else args.json_keys):
+            print(line)
+        return
+    if stored_ids:
+        pipes, hashed, ids = _pipes_for_ids(bundle, args, stored_ids), stored_ids, stored_ids
+        fields = [stored_ids]
     else:
         keys = list(dict.fromkeys(args.json_keys))
-        names = {key: IDS if len(keys) == 1 and key != IDS else f"{key}_{IDS}" for key in keys}
+        names = {key: _unused(IDS if len(keys) == 1 else f"{key}_{IDS}", key, bundle) for key in keys}
         pipes, hashed, ids = _pipes_for_text(args, conventions, names), keys[0], names[keys[0]]
         fields = names
     for pipe in [*pipes, *_arranging_pipes(args, hashed, ids)]:
         pipe.process(bundle)
+    preview.announce(bundle)
     options = {name: getattr(args, name) for name in ("overwrite", "executor", "ray_address", "rank", "world_size")}
     command = ["databundle", *args.argv]
     written = write_megatron(bundle, prefix, fields=fields, num_proc=args.workers, command=command, **options)
@@ -107,8 +116,35 @@ def _refuse_contradictions(args: argparse.Namespace) -> None:
             raise UsageError(message)
 
 
-def _holds_ids(bundle: DataBundle, args: argparse.Namespace) -> bool:
-    return not any(dataset.has_field(args.json_keys[0]) for dataset in bundle.datasets.values())
+def _field_of_ids(bundle: DataBundle, args: argparse.Namespace, *, has_tokenizer: bool) -> str | None:
+    """The field of shards or of a saved bundle that is written as it is. None if there is text to tokenize."""
+    from databundle.recipe.recipe import recipe_of
+
+    recipes = [recipe_of(dataset) for dataset in bundle.datasets.values()]
+    if not recipes or (recipes[0].origin.arguments or {}).get("format") not in ("megatron", "bundle"):
+        return None
+    schema, keys = recipes[0].schema, args.json_keys
+    ids = [name for name, field in schema.items() if field.holds_ids or name in bundle.vocabs or name == IDS]
+    if all(key in schema and key not in ids for key in keys) and (has_tokenizer or not ids):
+        return None
+    if len(keys) == 1 and keys[0] in ids:
+        return str(keys[0])
+    made_from_key = [name for name in ids if schema[name].key == keys[0]]
+    if len(schema) == len(ids) == 1:
+        return ids[0]
+    if len(keys) == 1 and len(found := made_from_key or (ids if keys == ["text"] else [])) == 1:
+        return found[0]
+    raise UsageError(
+        f"The bundle's fields are {list(schema)}. With --json-keys, name one that holds ids, "
+        "or those that hold text together with a --tokenizer."
+    )
+
+
+def _unused(name: str, key: str, bundle: DataBundle) -> str:
+    """A field for the ids of `key`. A saved bundle may have older ones, with counts and promises of their own."""
+    while any(dataset.has_field(name) for dataset in bundle.datasets.values()):
+        name = f"{key}_{name}"
+    return name
 
 
 def _pipes_for_text(args: argparse.Namespace, conventions: compat.Conventions, names: dict[str, str]) -> list[Pipe]:
@@ -127,20 +163,20 @@ def _pipes_for_text(args: argparse.Namespace, conventions: compat.Conventions, n
     return pipes
 
 
-def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace) -> list[Pipe]:
-    """For existing shards. Nothing may be known of their EOD, so one is added only when asked for."""
+def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace, ids: str) -> list[Pipe]:
+    """For existing ids. Nothing may be known of their EOD, so one is added only when asked for."""
     from databundle import load_tokenizer
     from databundle.tokenizers import TokenVocabulary
 
     if args.ftfy or args.ftfy_profile or args.add_bos or args.no_special_tokens or args.special_strings:
-        raise UsageError("The input is shards, which are tokenized already. Drop the flags that act on text.")
+        raise UsageError("The input is ids, tokenized already. Drop the flags that act on text.")
     if args.tokenizer:
-        given, stored = load_tokenizer(args.tokenizer), bundle.vocabs.get(IDS)
+        given, stored = load_tokenizer(args.tokenizer), bundle.vocabs.get(ids)
         if stored is None:
-            bundle.set_vocab(TokenVocabulary(given), IDS)
+            bundle.set_vocab(TokenVocabulary(given), ids)
         elif not isinstance(stored, TokenVocabulary) or stored.tokenizer.fingerprint != given.fingerprint:
-            raise UsageError(f"These shards were not made with {args.tokenizer}. To change it, start from the text.")
-    return shaping_pipes(args, IDS, append_eod=args.append_eod or args.eod_token is not None)
+            raise UsageError(f"These ids were not made with {args.tokenizer}. To change it, start from the text.")
+    return shaping_pipes(args, ids, append_eod=args.append_eod or args.eod_token is not None)
 
 
 def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pipe]:

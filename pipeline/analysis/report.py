@@ -47,7 +47,7 @@ def write_report(prefix: Prefix, output: Prefix | None = None, *, tokenizer: str
     keys = ([[tag("h2.key", f"Key: {each.survey.key}")] * (len(reviews) > 1), _key(each)] for each in reviews)
     default = run.places.sidecar(f"report-{name}.html" if one_of_many else "report.html")
     address = default if output is None else storage.absolute(os.fspath(output))
-    storage.put(address, page(f"{name}: databundle report", header, keys, _making(reviews[0])))
+    storage.put(address, page(f"{name}: databundle report", header, keys, _left_out(run), _making(reviews[0])))
     return address
 
 
@@ -221,6 +221,18 @@ def _commonest(survey: Survey) -> Html:
     note = f"{counted(int(np.count_nonzero(frequencies)), 'different id')} in all"
     note += "." if survey.unused is None else f"; {figures.share(survey.unused)} of the vocabulary is unused."
     return _section("Commonest tokens", tag("div.ranking", tables), note=note)
+
+
+def _left_out(run: StoredRun) -> Html | None:
+    if not (run.manifest and (left_out := run.manifest.get("left_out"))):
+        return None
+    reasons = table(["reason", "files"], ([reason, figures.count(n)] for reason, n in left_out["reasons"].items()))
+    rows: list[list[Content]] = [[file["name"], file["reason"]] for file in left_out["files"]]
+    files = table(["file", "reason"], rows)
+    if len(rows) > _SOURCES_IN_VIEW:
+        files = tag("details", tag("summary", "The files"), files)
+    note = f"{len(rows):,} of {left_out['count']:,} are listed." * (len(rows) < left_out["count"])
+    return _section("Files left out", reasons, files, note=note)
 
 
 def _making(review: Review) -> Html:

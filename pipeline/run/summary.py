@@ -6,9 +6,11 @@ from databundle.arrays.ids import PADDED, TRUNCATED
 from databundle.base.addresses import redact
 from databundle.base.terminal import printable
 from databundle.formats.catalog import writer_of
+from databundle.store.left_out import first_left_out
 from databundle.store.manifest import Manifest, Places
 
 BAD_RECORDS = "bad_records.jsonl"
+_LEFT_OUT_SHOWN = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +31,9 @@ class Written:
         rows = [row for key in keys for row in [("Key", key)] * (len(keys) > 1) + self._rows(key)]
         if BAD_RECORDS in self.manifest["sidecars"]:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
+        if left_out := self.manifest.get("left_out"):
+            lines = first_left_out(left_out, _LEFT_OUT_SHOWN)
+            rows += [("" if number else "Left out", line) for number, line in enumerate(lines)]
         if self.seconds is not None:
             rows.append(("Time", f"{self.seconds:.1f} s"))
         rows += [

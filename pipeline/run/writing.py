@@ -24,6 +24,7 @@ from databundle.run.runners import Runner, open_runner
 from databundle.run.summary import BAD_RECORDS, Written
 from databundle.store.commit import Staged, carry_through, journal_of
 from databundle.store.lease import WHOLE_RUN, TakenError, lease
+from databundle.store.left_out import list_left_out
 from databundle.store.manifest import Manifest, Places, new_manifest, output_places
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import SPECIAL_STRINGS_FOUND
@@ -251,7 +252,10 @@ def _assemble(
     if len({pair["name"] for pair in pairs}) < len(pairs):
         raise UsageError("Two splits and keys give the same file name. Rename one of them.")
     sidecars = job.sidecars | ({BAD_RECORDS: list_bad_records(bad)} if bad else {})
-    return new_manifest(job.run, counts, pairs, command), staged, sidecars
+    manifest = new_manifest(job.run, counts, pairs, command)
+    if left_out := list_left_out(job.origins):
+        manifest["left_out"] = left_out
+    return manifest, staged, sidecars
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.storage import FileRecord
+from databundle.store.left_out import LeftOutFiles
 from databundle.store.shapes import misfits
 
 FORMAT = "databundle-manifest"
@@ -149,6 +150,7 @@ class Manifest(TypedDict):
     counts: dict[str, KeyCounts]
     pairs: list[Pair]
     sidecars: dict[str, FileRecord]  # By their names in the .meta folder.
+    left_out: NotRequired[LeftOutFiles]
 
 
 class Places(NamedTuple):

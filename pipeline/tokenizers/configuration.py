@@ -12,10 +12,20 @@ CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS_MAP = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
 
+_POINTER, _LARGEST_POINTER = b"version https://git-lfs.github.com/spec/", 1024
 _ROLE_KEYS = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 
 
+def refuse_lfs_pointers(*paths: Path) -> None:
+    for path in paths:
+        if path.is_file() and path.stat().st_size < _LARGEST_POINTER and path.read_bytes().startswith(_POINTER):
+            raise InputError(
+                f"Its {path.name} is only a git-LFS pointer. Install git-lfs, and run `git lfs pull` in its folder."
+            )
+
+
 def _read(path: Path) -> dict[str, Any]:
+    refuse_lfs_pointers(path)
     try:
         content = json.loads(read_text(path)) if path.exists() else {}
     except ValueError as error:
@@ -53,6 +63,12 @@ def listed_tokens(folder: Path) -> list[Component]:
     for token in [*map(numbered.__getitem__, sorted(numbered)), *named, *(_token(t, special=True) for t in extras)]:
         tokens.setdefault(token["content"], token | {"special": token["special"] or token["content"] in roles})
     return [token for content, token in tokens.items() if content]
+
+
+def configured_tokens(folder: Path) -> dict[str, Component]:
+    """Those of `added_tokens_decoder`, whose settings AutoTokenizer prefers to the ones in tokenizer.json."""
+    tokens = map(_token, _read(folder / CONFIG).get("added_tokens_decoder", {}).values())
+    return {token["content"]: token for token in tokens}
 
 
 def _named(config: Component) -> list[Any]:

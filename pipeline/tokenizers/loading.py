@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from databundle.base.errors import DataBundleError, InputError, UsageError
 from databundle.tokenizers import conversion, hub
-from databundle.tokenizers.configuration import listed_tokens, read_config
+from databundle.tokenizers.configuration import configured_tokens, listed_tokens, read_config, refuse_lfs_pointers
 from databundle.tokenizers.conversion import read_text
 from databundle.tokenizers.cutting import Component
 from databundle.tokenizers.huggingface import HuggingFaceModel
@@ -29,6 +29,7 @@ _TIKTOKEN_NAME = re.compile(r"tiktoken:(.*)|([a-z]+\d+k_(?:base|edit|harmony))")
 _FORMATS = ("json", "sentencepiece", "wordpiece", "tiktoken")
 _SUFFIXES = {".model": "sentencepiece", ".spm": "sentencepiece", ".txt": "wordpiece", ".tiktoken": "tiktoken"}
 _LOOSE_FILES = ("vocab.json", "vocab.txt", "*.model")
+_VOCABULARY_FILES = ("*vocab*", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json", "*token*.json")
 # What the tokenizer classes of transformers assume where a configuration is silent.
 _USUAL_TOKENS = {
     "eos": ("</s>",),
@@ -46,6 +47,7 @@ class _Found(NamedTuple):
     source: str
     config: Mapping[str, Any] = {}  # Keys such as "eos_token", for a token, an id, or None for "it has none".
     listed: Sequence[Component] = ()  # The tokens that the files beside it list.
+    configured: Mapping[str, Component] = {}  # Those among them whose settings override its own.
 
 
 class _Options(dict[str, Any]):
@@ -95,7 +97,10 @@ def load_tokenizer(
         raise UsageError(f"{' and '.join(options)} cannot be used with the tokenizer {name}.")
     with _reading(name):
         model = build_model(found.kind, found.source)
-        if missing := [token for token in found.listed if _lacks(model, token["content"])]:
+        overridden = _overridden(model, found.configured)
+        if missing := [
+            each for each in found.listed if _lacks(model, each["content"]) or each["content"] in overridden
+        ]:
             found, model = _extended(found, model, missing)
         if new := [token for token in dict.fromkeys(added_tokens) if token not in model.specials]:
             found, model = _extended(found, model, [{"content": token} for token in new])
@@ -114,6 +119,11 @@ def canonical_name(name: str) -> str:
 
 def _lacks(model: Model, token: str) -> bool:
     return token not in model.added if isinstance(model, HuggingFaceModel) else model.token_to_id(token) is None
+
+
+def _overridden(model: Model, configured: Mapping[str, Component]) -> set[str]:
+    own = model.outline.get("added_tokens") or () if isinstance(model, HuggingFaceModel) else ()
+    return {token["content"] for token in own if token != {**token, **configured.get(token["content"], {})}}
 
 
 def _extended(found: _Found, model: Model, tokens: Sequence[Component]) -> tuple[_Found, Model]:
@@ -193,6 +203,8 @@ def _from_folder(folder: Path, options: _Options) -> _Found:
     if (folder / hub.TOKENIZER_FILE).exists():
         return _from_file(folder / hub.TOKENIZER_FILE, options)
     if (folder / "config.json").exists() or "tokenizer_class" in read_config(folder):
+        # Not every file: the weights may well be pointers.
+        refuse_lfs_pointers(*(file for pattern in _VOCABULARY_FILES for file in sorted(folder.glob(pattern))))
         return _Found("tokenizers", *conversion.through_transformers(str(folder)))
     files = [file for pattern in _LOOSE_FILES for file in sorted(folder.glob(pattern))]
     files = files or list(folder.glob("tekken.json"))
@@ -207,6 +219,7 @@ def _from_folder(folder: Path, options: _Options) -> _Found:
 
 
 def _from_file(path: Path, options: _Options) -> _Found:
+    refuse_lfs_pointers(path)
     chosen = options.take("file_format")
     file_format = chosen or _SUFFIXES.get(path.suffix.lower(), "json")
     check_choice("file_format", file_format, _FORMATS)
@@ -227,7 +240,8 @@ def _from_file(path: Path, options: _Options) -> _Found:
     # Parsing is a good part of start-up, and the model does it anyway.
     content = None if path.name == hub.TOKENIZER_FILE and STORED_FORMAT not in text[:100] else json.loads(text)
     if content is None:
-        return _Found("tokenizers", text, read_config(path.parent), listed_tokens(path.parent))
+        folder = path.parent
+        return _Found("tokenizers", text, read_config(folder), listed_tokens(folder), configured_tokens(folder))
     if isinstance(content, list):
         settings = map(options.take, ("pattern", "vocab_size", "special_tokens", "special_count"))
         return _Found("tiktoken", conversion.from_megatron_tiktoken(content, *settings))
@@ -247,6 +261,7 @@ def _from_file(path: Path, options: _Options) -> _Found:
     merges = Path(options.take("merges_file") or path.with_name(path.stem.replace("vocab", "merges") + ".txt"))
     if not merges.exists():
         raise InputError(f"A vocab.json needs its merges, and there is no {merges}.")
+    refuse_lfs_pointers(merges)
     return _Found("tokenizers", conversion.from_vocab_and_merges(content, merges, options.take("special_tokens")))
 
 

@@ -12,7 +12,7 @@ from databundle.base.errors import DataBundleError, InputError, UsageError
 from databundle.tokenizers import conversion, load_tokenizer
 from databundle.tokenizers.huggingface import BYTE_LETTERS
 
-TEXT = "a<x> b <y> ab<e><m>  <z>b<p> <img>"
+TEXT = "a<x> b <y> ab<e><m>  <z>b<p> <img> <e> a"
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 VOCAB = {token: number for number, token in enumerate([*BYTE_LETTERS.values(), "ab", "<e>", "<p>"])}
 DEFINITION = conversion.definition_of(
@@ -35,6 +35,9 @@ def write_model(folder, config, **others):
         ({"added_tokens_decoder": {"260": {"content": "<y>", "lstrip": True}, "259": {"content": "<x>"}}}, {}),
         ({"added_tokens_decoder": {"300": {"content": "<x>", "special": True, "rstrip": True}}}, {}),
         ({"added_tokens_decoder": {"259": {"content": "<x>"}}}, {"added_tokens": {"<y>": 260}}),
+        ({"added_tokens_decoder": {"257": {"content": "<e>", "special": True, "rstrip": True, "lstrip": True}}}, {}),
+        ({"added_tokens_decoder": {"257": {"content": "<e>", "special": False}}, "eos_token": "<p>"}, {}),
+        ({"added_tokens_decoder": {"257": {"content": "<e>", "special": False}}}, {}),
         ({}, {"added_tokens": {"<y>": 260, "<x>": 259}}),
         ({"additional_special_tokens": ["<z>", "<x>"]}, {"added_tokens": {"<x>": 259}}),
         ({"pad_token": "<p>", "mask_token": "<m>", "bos_token": "<z>", "extra_special_tokens": ["<x>"]}, {}),

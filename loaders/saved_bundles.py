@@ -1,0 +1,42 @@
+"""A bundle that `DataBundle.save` wrote, as the input of a run."""
+
+import json
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from databundle.base.addresses import is_remote
+from databundle.loaders.files import check_unchanged, list_folder
+from databundle.recipe.partition import InputFile
+from databundle.recipe.recipe import recipe_of, set_recipe
+from databundle.tables.bundle import DataBundle
+
+FORMAT = "bundle"
+INDEX = "bundle.json"
+
+
+def is_bundle(address: str) -> bool:
+    """A folder of ordinary data may have a file of that name too, but not beside the subfolder of a save."""
+    if is_remote(address) or not os.path.isfile(f"{address}/{INDEX}"):
+        return False
+    return any(Path(address).glob("data-" + "[0-9a-f]" * 32))
+
+
+def load_bundle(folder: str) -> DataBundle:
+    """Its saved files stand for its rows, so a run can resume, and be checked, without the steps that made them."""
+    bundle = DataBundle.load(folder)
+    listed = list_folder(f"{folder}/{json.loads(Path(folder, INDEX).read_bytes())['data']}", recursive=False)
+    for number, dataset in enumerate(bundle.datasets.values()):
+        files = [file for file in listed if os.path.basename(file.address).startswith(f"{number}-")]
+        recipe = recipe_of(dataset)
+        origin = replace(
+            recipe.origin,
+            files=tuple(InputFile(file.name, file.size, file.fingerprint) for file in files),
+            formats=(FORMAT,) * len(files),
+            arguments={"paths": folder, "format": FORMAT},
+            applied=(),
+            check_files=partial(check_unchanged, files),
+        )
+        set_recipe(dataset, replace(recipe, origin=origin))
+    return bundle
