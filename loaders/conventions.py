@@ -7,13 +7,15 @@ from typing import Any
 import pyarrow as pa
 
 from databundle.base.errors import UsageError
+from databundle.loaders.choosing import names
 from databundle.loaders.compression import COMPRESSIONS
 from databundle.loaders.cutting import Kind
-from databundle.loaders.formats.catalog import FORMATS, KNOWN
+from databundle.loaders.formats.catalog import FORMATS, KNOWN, ONLY_BY_FLAG
 
 _SHORT_FORMS = {"tgz": "tar.gz", "tbz2": "tar.bz2", "txz": "tar.xz", "tzst": "tar.zst"}
+_EXTENSIONS = {*FORMATS, *COMPRESSIONS, *_SHORT_FORMS}
 _OPENWEBTEXT_PART = re.compile(r"urlsf_subset.*_data\.xz$")
-_BOOKKEEPING = re.compile(r"(^|/)(\.(?!\.?/)|_SUCCESS$|_(common_)?metadata$)|\.meta/|\.(bin|idx)$")
+_WIKITEXT = re.compile(r"(?i)(^|[./])(train|valid|test)\.(raw|tokens)(?=(\.\w+)?$)")
 
 
 @functools.cache
@@ -30,14 +32,20 @@ def _kind(suffixes: tuple[str, ...]) -> Kind | None:
 
 def _suffixes(name: str) -> tuple[str, ...]:
     """The last few, with "?" for any that means nothing here."""
-    parts = name.rpartition("/")[2].lower().lstrip(".").split(".")[1:][-4:]
-    return tuple(part if part in FORMATS or part in COMPRESSIONS or part in _SHORT_FORMS else "?" for part in parts)
+    _, dot, ending = name.rpartition("/")[2].lstrip(".").partition(".")
+    return _meanings(ending, ONLY_BY_FLAG) if dot else ()
+
+
+@functools.lru_cache(1024)
+def _meanings(ending: str, ignored: frozenset[str] = frozenset()) -> tuple[str, ...]:
+    parts = ending.lower().split(".")[-4:]
+    return tuple(part if part in _EXTENSIONS and part not in ignored else "?" for part in parts)
 
 
 @functools.cache
 def named_kind(format: str) -> Kind:
     """The meaning of --format."""
-    suffixes = _suffixes("name." + format.lstrip("."))
+    suffixes = _meanings(format.lstrip("."))
     if "?" in suffixes or (kind := _kind(suffixes)) is None:
         raise UsageError(f"--format {format!r} is unknown. It is {KNOWN}, or megatron.")
     return kind
@@ -59,7 +67,7 @@ class Conventions:
     def kind(self, name: str, format: str | None) -> Kind | None:
         """What a file is. `format` overrides its name, but for the compression or archive that the name shows."""
         suffixes = ("tar", "xz") if _OPENWEBTEXT_PART.search(name) else _suffixes(name)
-        by_name = _kind(suffixes)
+        by_name = _kind(suffixes) or _kind(_suffixes(_WIKITEXT.sub(r"\1\2.txt", name)))
         if format is None:
             return by_name
         given = named_kind(format)
@@ -70,11 +78,10 @@ class Conventions:
 
     def listed_kind(self, path: str, format: str | None) -> Kind | None:
         """The same for a file that a folder or glob brought; `path` is relative to that."""
-        return None if _BOOKKEEPING.search(path) or self.is_litter(path) else self.kind(path, format)
+        folder, _, name = path.rpartition("/")
+        return None if names.of_folder(folder) or names.of_file(name) else self.kind(path, format)
 
     def member_kind(self, name: str, archive: Kind, format: str | None) -> Kind | None:
-        if _BOOKKEEPING.search(name):
-            return None
         if format and named_kind(format).format.is_archive:
             format = None
         kind = self.kind(name, format)

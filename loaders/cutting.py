@@ -150,6 +150,16 @@ class Options:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
 
+class Scope(NamedTuple):
+    """What was settled about an archive when it was found."""
+
+    split: str = "train"
+    is_given: bool = False  # Whether its split holds whatever the names of its members say.
+    is_alone: bool = False  # Whether it is the only input.
+    is_listed: bool = False  # Whether its members have been judged and reported.
+    members: frozenset[str] | None = None  # Those to read, where the rules alone would take others too.
+
+
 @dataclass(frozen=True)
 class Entry:
     """An open file or member, or a range of the bytes of a file."""
@@ -162,6 +172,7 @@ class Entry:
     stop: int | None = None  # None for the end of the file.
     depth: int = 0  # How many archives it lies in.
     path: str = ""  # Relative to the folder, glob or archive that the user named; else the file's own name.
+    scope: Scope = Scope()  # noqa: RUF009
 
     @property
     def is_range(self) -> bool:
@@ -173,30 +184,33 @@ class Entry:
 
 def cut(entry: Entry) -> Pieces:
     kind, place = entry.kind, entry.source.place()
-    with contextlib.ExitStack() as stack:
-        try:
-            if kind.compression:
-                entry = replace(entry, stream=stack.enter_context(decompressed(entry.stream, kind.compression, place)))
-            if kind.format.seeks and (entry.depth or not entry.stream.seekable()):
-                copy = stack.enter_context(tempfile.SpooledTemporaryFile(batch_bytes()))
-                shutil.copyfileobj(entry.stream, copy)
-                copy.seek(0)
-                entry = replace(entry, stream=cast(Reader, copy))
-            yield from kind.format.cut(entry)
-        except DataBundleError:
-            raise
-        except _DAMAGE as error:
-            if isinstance(error.__context__, DataBundleError):  # zipfile hides a failed read behind its own error.
-                raise error.__context__ from None
-            if getattr(error, "errno", None) in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE):
-                raise UnavailableError(
-                    f"Cannot read {place}: {error}. Check its disk, and the temporary folder."
-                ) from None
-            cause = " ".join(str(error).split()) or "it ends early"
-            raise InputError(
-                f"{place} is damaged, cut short or not a {kind.format.name} file ({cause}). "
-                "Fetch it again, or name its true format with --format."
-            ) from None
+    with contextlib.ExitStack() as stack, reporting_damage(place, kind.format.name):
+        if kind.compression:
+            entry = replace(entry, stream=stack.enter_context(decompressed(entry.stream, kind.compression, place)))
+        if kind.format.seeks and (entry.depth or not entry.stream.seekable()):
+            copy = stack.enter_context(tempfile.SpooledTemporaryFile(batch_bytes()))
+            shutil.copyfileobj(entry.stream, copy)
+            copy.seek(0)
+            entry = replace(entry, stream=cast(Reader, copy))
+        yield from kind.format.cut(entry)
+
+
+@contextlib.contextmanager
+def reporting_damage(place: str, format: str) -> Iterator[None]:
+    try:
+        yield
+    except DataBundleError:
+        raise
+    except _DAMAGE as error:
+        if isinstance(error.__context__, DataBundleError):  # zipfile hides a failed read behind its own error.
+            raise error.__context__ from None
+        if getattr(error, "errno", None) in (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE):
+            raise UnavailableError(f"Cannot read {place}: {error}. Check its disk, and the temporary folder.") from None
+        cause = " ".join(str(error).split()) or "it ends early"
+        raise InputError(
+            f"{place} is damaged, cut short or not a {format} file ({cause}). "
+            "Fetch it again, or name its true format with --format."
+        ) from None
 
 
 def grouped(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:

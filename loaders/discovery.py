@@ -5,32 +5,29 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
+from databundle.base.flags import in_command
 from databundle.base.terminal import log, printable
 from databundle.loaders import huggingface
-from databundle.loaders.cutting import Options
+from databundle.loaders.choosing import globs
+from databundle.loaders.choosing.chooser import is_code
+from databundle.loaders.choosing.globs import some_names
+from databundle.loaders.choosing.members import warn_of_left_out
+from databundle.loaders.choosing.splits import TRAIN, Tally
+from databundle.loaders.cutting import Options, Scope
 from databundle.loaders.files import File, absolute, base_name, is_web, list_folder, look_up, match
-from databundle.loaders.formats.archives import some_names
-from databundle.loaders.formats.catalog import KNOWN
-from databundle.loaders.formats.text import PLAIN_TEXT
+from databundle.loaders.listing import Listing, Splits, unknown_format
+from databundle.loaders.listing import MissingInputError as MissingInputError
 from databundle.loaders.partitions import Input
 from databundle.recipe.partition import LeftOut
 
 Path = str | os.PathLike[str]
-Splits = dict[str, list[Input]]
 
 CC100_NAME = re.compile(r"cc100-([a-z]{2,3}(?:[-_][A-Za-z]+)?)")
-_SPLITS = ("train", "dev", "valid", "validation", "test")
-_WORD = re.compile(r"[^\W_]+")
-_NOTES = re.compile(r"(^|/)(readme|licen[cs]e|copying|notice)(\.txt)?$", re.IGNORECASE)
-
-
-class MissingInputError(InputError, FileNotFoundError):
-    """A path names nothing."""
 
 
 def addresses(paths: Path | Iterable[Path]) -> list[str]:
@@ -78,83 +75,93 @@ class Finder:
     left_out: list[LeftOut] = field(default_factory=list)
 
     def splits(self, given: Sequence[str]) -> Splits:
-        """Folders and datasets may bring splits of their own; all else is `train`."""
+        """Folders, globs, zips and datasets may bring splits of their own; all else is `train`."""
         splits: Splits = {}
-        for address in given:
-            for name, inputs in self._find(address, None).items():
+        for _, found in self._find_all(given, None):
+            for name, inputs in found.items():
                 splits.setdefault(name, []).extend(inputs)
         return splits
 
     def split(self, name: str, given: Sequence[str]) -> list[Input]:
         inputs = []
-        for address in given:
-            found = self._find(address, name)
+        for address, found in self._find_all(given, name):
             if name not in found and len(found) > 1:
                 raise UsageError(f"{redact(address)} has no split {name!r}. Its splits are {list(found)}.")
             inputs += found[name] if name in found else next(iter(found.values()))
         return inputs
 
-    def _find(self, address: str, split: str | None) -> Splits:
-        conventions = self.options.conventions
+    def _find_all(self, given: Sequence[str], split: str | None) -> Iterator[tuple[str, Splits]]:
+        options = self.options
+        unmatched = dict.fromkeys(options.include + options.exclude)
+        named, any_found, has_unlisted = Tally(), False, False
+        for address in given:
+            listing = Listing(redact(address), options, split, is_alone=len(given) == 1)
+            found = self._find(address, listing)
+            self.left_out.extend(listing.left_out.values())
+            if not in_command():  # The command lists them itself.
+                warn_of_left_out(redact(address), {path: each.reason for path, each in listing.left_out.items()})
+            unmatched = {pattern: None for pattern in unmatched if pattern not in listing.matched}
+            has_unlisted |= listing.has_unlisted
+            if found:
+                any_found = True
+                if len(given) > 1 and found.get(TRAIN) and found[TRAIN][0].file.address == address:
+                    named.add(base_name(address), is_document=False)
+                yield address, found
+        place = some_names(list(map(redact, given[:10])), len(given))
+        if not any_found:
+            raise InputError(f"Nothing is left of {place}. Check --include and --exclude.")
+        globs.report_unmatched(unmatched, place, has_archives=has_unlisted)
+        if split in (None, TRAIN) and options.conventions.finds_splits and not is_code(options) and named.is_mixed:
+            named.warn("what is named")  # As when a shell has expanded a glob.
+
+    def _find(self, address: str, listing: Listing) -> Splits:
+        options, conventions = self.options, self.options.conventions
         if huggingface.is_dataset_name(address):
-            return self._dataset(*huggingface.named_files(address, self.options))
+            return self._dataset(*huggingface.named_files(address, options), listing)
         found = False if is_remote(address) and _is_glob(address) else look_up(address)
         if isinstance(found, File):
-            return {"train": [self._named(found, self.options)]}
+            return self._file(found, listing)
+        hidden = is_code(options) or any(map(globs.asks_for_hidden, options.include))
         if found:
             folder = address.rstrip("/")
-            if saved := huggingface.saved_files(folder):
-                return self._dataset(saved, self.options)
-            inputs = self._listed(list_folder(address, recursive=conventions.recursive), folder + "/", address)
-            return _by_split_word(inputs, folder) if split is None and conventions.finds_splits else {"train": inputs}
+            if not conventions.finds_splits and (saved := huggingface.saved_files(folder)):
+                return self._dataset(saved, options, listing)
+            files = list_folder(address, recursive=conventions.recursive, hidden=hidden)
+            return self._listed(files, folder + "/", listing, is_folder=True)
         if _is_glob(address):
-            if files := match(address, recursive=conventions.recursive):
+            if files := match(address, recursive=conventions.recursive, hidden=hidden):
                 fixed = re.split(r"[*?]|\[(?!.\])", address)[0].rpartition("/")[0]
-                return {"train": self._listed(files, re.sub(r"\[(.)\]", r"\1", fixed) + "/", address)}
+                return self._listed(files, re.sub(r"\[(.)\]", r"\1", fixed) + "/", listing, is_folder=False)
             if is_remote(address) and isinstance(found := look_up(address), File):
-                return {"train": [self._named(found, self.options)]}
+                return self._file(found, listing)
         raise missing_input(address)
 
-    def _dataset(self, splits: huggingface.Splits, options: Options) -> Splits:
-        def named(address: str) -> Input:
-            if not isinstance(file := look_up(address), File):
-                raise missing_input(address)
-            return self._named(file, options)
+    def _dataset(self, splits: huggingface.Splits, options: Options, listing: Listing) -> Splits:
+        shared = globs.shared_folder([address for files in splits.values() for address in files])
+        found: Splits = {name: [] for name in splits}
+        for name, files in splits.items():
+            for address in files:
+                if not isinstance(file := look_up(address), File):
+                    raise missing_input(address)
+                each = self._named(file, options)._replace(scope=Scope(name, is_given=True))
+                if listing.admits(each, address[shared:]):
+                    found[name].append(each)
+        return {name: inputs for name, inputs in found.items() if inputs or not splits[name]}
 
-        return {name: list(map(named, files)) for name, files in splits.items()}
+    def _file(self, file: File, listing: Listing) -> Splits:
+        each = self._named(file, self.options)
+        return listing.of_file(each) if listing.admits(each, base_name(file.address)) else {}
 
     def _named(self, file: File, options: Options) -> Input:
         if self._is_output(file):
             raise UsageError(f"{file.name} is output of this run, and cannot be its input. Change --output-prefix.")
-        if (kind := options.conventions.kind(base_name(file.address), options.format)) is None:
-            raise InputError(f"{file.name}: unknown format. Name it with --format: {KNOWN}. Save a spreadsheet as CSV.")
-        return Input(file, kind, options)
+        if (kind := options.conventions.kind(name := base_name(file.address), options.format)) is None:
+            raise unknown_format(file)
+        return Input(file, kind, options, "" if kind.format.is_archive else name)
 
-    def _listed(self, files: Sequence[File], root: str, address: str) -> list[Input]:
-        options, inputs, skipped = self.options, [], []
-        for file in files:
-            path = file.address.removeprefix(root)
-            if self._is_output(file):
-                continue
-            kind = None if path.endswith("/") else options.conventions.listed_kind(path, options.format)
-            if kind and file.size < 0 and not os.path.exists(file.address):
-                raise MissingInputError(f"{file.name} is a link to a file that does not exist. Mend or remove it.")
-            if kind and file.size >= 0:
-                inputs.append(Input(file, kind, options))
-            else:
-                skipped.append(path)
-        if options.conventions.finds_splits and any(each.kind.format != PLAIN_TEXT for each in inputs):
-            # Beside tables or archives, a README describes the data and is no part of it.
-            skipped += (each.file.address.removeprefix(root) for each in inputs if _NOTES.search(each.file.address))
-            inputs = [each for each in inputs if not _NOTES.search(each.file.address)]
-        names = some_names(skipped, len(skipped))
-        if not inputs:
-            remedy = f", only {names}. If that is data, name it with --format: {KNOWN}" if skipped else ""
-            raise InputError(f"{redact(address)} has no data files{remedy}.")
-        if skipped:
-            shown = printable(redact(address))
-            log.warning("Skipped in %s, as hidden or of no known format (see --format): %s", shown, names)
-        return inputs
+    def _listed(self, files: Sequence[File], root: str, listing: Listing, *, is_folder: bool) -> Splits:
+        by_path = {file.address.removeprefix(root): file for file in files if not self._is_output(file)}
+        return listing.of_files(by_path, redact(root), is_folder=is_folder)
 
     def _is_output(self, file: File) -> bool:
         if (prefix := self.output_prefix) is None or not file.address.startswith(prefix):
@@ -170,20 +177,6 @@ def missing_input(address: str) -> MissingInputError:
     near = difflib.get_close_matches(name, beside[:10_000], 1, 0.8)
     remedy = f"Did you mean {near[0]}?" if near else "Check the path."
     return MissingInputError(f"{redact(address)} does not exist. {remedy}")
-
-
-def _by_split_word(inputs: list[Input], folder: str) -> Splits:
-    paths = [each.file.address[len(folder) + 1 :] for each in inputs]
-    words = [tuple(set(_WORD.findall(path.lower())).intersection(_SPLITS)) for path in paths]
-    if unclear := [path for path, found in zip(paths, words, strict=True) if len(found) != 1]:
-        if any(words):
-            names = some_names(unclear, len(unclear))
-            log.warning("All of %s is train, as these name no single split: %s", printable(redact(folder)), names)
-        return {"train": inputs}
-    splits: Splits = {name: [] for name in _SPLITS}
-    for each, (word,) in zip(inputs, words, strict=True):
-        splits[word].append(each)
-    return {name: found for name, found in splits.items() if found}
 
 
 def report(splits: Splits) -> None:

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from databundle.base.addresses import is_remote, open_filesystem, redact
 from databundle.base.errors import DataBundleError, InputError, UnavailableError
 from databundle.execution.choice import choose
+from databundle.loaders.choosing.names import VERSION_CONTROL_FOLDERS
 from databundle.recipe.partition import changed
 
 Reader = BinaryIO
@@ -68,11 +69,14 @@ def look_up(address: str) -> File | bool:
         return info["type"] == "directory" or _remote_file(address, info)
 
 
-def list_folder(folder: str, *, recursive: bool) -> list[File]:
-    """Sorted by path. Things that are not files are listed with size -1, so that they can be reported."""
+def list_folder(folder: str, *, recursive: bool, hidden: bool = False) -> list[File]:
+    """Sorted by path. Things that are not files are listed with size -1, so that they can be reported.
+
+    So are hidden folders, unless `hidden` asks for their files. Those of version control are never entered.
+    """
     with _reaching(folder):
         if not is_remote(folder):
-            return sorted(_walk(folder, recursive, ()), key=lambda file: file.address)
+            return sorted(_walk(folder, recursive, hidden, ()), key=lambda file: file.address)
         filesystem, path = _filesystem(folder)
         found = filesystem.find(path, maxdepth=None if recursive else 1, detail=True)
         return [
@@ -82,7 +86,7 @@ def list_folder(folder: str, *, recursive: bool) -> list[File]:
         ]
 
 
-def match(pattern: str, *, recursive: bool) -> list[File]:
+def match(pattern: str, *, recursive: bool, hidden: bool = False) -> list[File]:
     """The files that a glob names, and those in the folders that it names."""
     found: list[File] = []
     with _reaching(pattern):
@@ -96,19 +100,23 @@ def match(pattern: str, *, recursive: bool) -> list[File]:
                     found.append(_remote_file(address, info))
         else:
             for name in map(os.path.normpath, glob.iglob(pattern, recursive=True)):
-                found += _walk(name, recursive, ()) if os.path.isdir(name) else [_listed(name)]
+                found += _walk(name, recursive, hidden, ()) if os.path.isdir(name) else [_listed(name)]
     return sorted(set(found), key=lambda file: file.address)
 
 
-def _walk(folder: str, recursive: bool, parents: tuple[str, ...]) -> Iterator[File]:
+def _walk(folder: str, recursive: bool, hidden: bool, parents: tuple[str, ...]) -> Iterator[File]:
     if (real := os.path.realpath(folder)) in parents:  # A link back to a folder above.
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if recursive and entry.is_dir() and not entry.name.startswith("."):
-                yield from _walk(entry.path, recursive, (*parents, real))
+            if recursive and entry.is_dir() and _is_entered(entry.name, hidden):
+                yield from _walk(entry.path, recursive, hidden, (*parents, real))
             else:
                 yield _listed(entry.path)
+
+
+def _is_entered(folder: str, hidden: bool) -> bool:
+    return not folder.startswith(".") or (hidden and folder not in VERSION_CONTROL_FOLDERS)
 
 
 def _listed(path: str) -> File:

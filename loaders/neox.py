@@ -1,5 +1,6 @@
 """GPT-NeoX's way of reading, which is that of lm_dataformat, without its bugs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -19,6 +20,7 @@ from databundle.loaders.formats.text import PLAIN_TEXT, text_batch, whole_docume
 from databundle.loaders.records import TEXT
 
 _BETWEEN_ITEMS = "\n\n"
+_BOOKKEEPING = re.compile(r"(^|/)(\.(?!\.?/)|_SUCCESS$|_(common_)?metadata$)|\.meta/|\.(bin|idx)$")
 
 
 def _cut_whole(entry: Entry) -> Iterator[Piece]:
@@ -68,12 +70,14 @@ class NeoX(Conventions):
 
     def listed_kind(self, path: str, format: str | None) -> Kind | None:
         if format:
-            return super().listed_kind(path, format)
+            return None if _BOOKKEEPING.search(path) else self.kind(path, format)
         name = path.rpartition("/")[2]
         return next((kind for pattern, kind in _KINDS.items() if fnmatchcase(name, pattern)), None)
 
     def member_kind(self, name: str, archive: Kind, format: str | None) -> Kind | None:
-        return super().member_kind(name, archive, format) if format else archive.members or _WHOLE
+        if not format:
+            return archive.members or _WHOLE
+        return None if _BOOKKEEPING.search(name) else super().member_kind(name, archive, format)
 
     def is_litter(self, path: str) -> bool:
         return False

@@ -13,7 +13,7 @@ from databundle.arrays.batch import Batch, Source
 from databundle.base.addresses import is_remote
 from databundle.base.settings import batch_bytes, core_count, partition_bytes
 from databundle.loaders.blocks import lines_before
-from databundle.loaders.cutting import MAX_RECORDS, Entry, Kind, Options, Piece, Pieces, cut, grouped, read_ahead
+from databundle.loaders.cutting import MAX_RECORDS, Entry, Kind, Options, Piece, Pieces, Scope, cut, grouped, read_ahead
 from databundle.loaders.files import DOWNLOADS, File, is_web, open_file
 from databundle.loaders.formats.json_array import JSON
 from databundle.loaders.formats.jsonl import JSON_LINES
@@ -32,6 +32,8 @@ class Input(NamedTuple):
     file: File
     kind: Kind
     options: Options
+    path: str = ""  # As in Entry.
+    scope: Scope = Scope()
 
 
 def plan(inputs: Sequence[Input]) -> tuple[Partition, ...]:
@@ -48,7 +50,7 @@ def plan(inputs: Sequence[Input]) -> tuple[Partition, ...]:
 
 
 def _has_ranges(each: Input, size: int) -> bool:
-    file, (format, compression, _), options = each
+    file, (format, compression, _), options, _, _ = each
     if file.size <= size or compression or is_web(file.address):  # Many web servers ignore ranges.
         return False
     has_lines = format in (JSON_LINES, JSON) or (format == PLAIN_TEXT and options.split_docs == "line")
@@ -70,11 +72,11 @@ def _reading_share(each: Input) -> float:
 
 
 def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
-    file, kind, options = each
+    file, kind, options, path, scope = each
     source = Source(file.name)
     done, end = start, file.size if stop is None else stop
     with open_file(file, indexed=kind.format.seeks, compression=kind.compression) as stream:
-        for piece in cut(Entry(stream, source, kind, options, start, stop)):
+        for piece in cut(Entry(stream, source, kind, options, start, stop, path=path, scope=scope)):
             piece.stored_bytes = max(min(stream.tell(), end) - done, 0)
             done += piece.stored_bytes
             yield piece

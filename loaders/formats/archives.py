@@ -1,89 +1,125 @@
-"""zip and tar. Each member is read as a file of its name would be."""
+"""zip and tar. Each member that choosing/ takes is read as a file of its name would be."""
 
 import io
+import re
 import tarfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Self, cast
 
 from databundle.arrays.batch import Batch
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes, core_count
-from databundle.base.terminal import log, printable
-from databundle.loaders.cutting import Entry, Format, Kind, Options, Piece, Pieces, cut, read_ahead
+from databundle.loaders.choosing.globs import some_names as some_names
+from databundle.loaders.choosing.members import Members, relative
+from databundle.loaders.cutting import (
+    Entry,
+    Format,
+    Kind,
+    Options,
+    Piece,
+    Pieces,
+    Scope,
+    cut,
+    read_ahead,
+    reporting_damage,
+)
 from databundle.loaders.files import Reader
 from databundle.loaders.records import RowBuilder
 
 MAX_DEPTH = 4
 SKIPPED_MEMBERS = "archive members skipped"
-_NAMES_SHOWN = 5
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_METHODS_READ = (*_METHODS, getattr(zipfile, "ZIP_ZSTANDARD", None))
+_DECLARING = re.compile(r"(^|/)(README\.md|(state|dataset_dict|dataset_info)\.json|refs/main|_delta_log/[^/]*\.json)$")
+_DECLARING_BYTES = 16 << 20
+_DECLARED_PATHS = 200_000
 
 
-def some_names(names: Sequence[str], total: int) -> str:
-    shown = ", ".join(map(printable, names[:_NAMES_SHOWN]))
-    return shown + (f" and {total - _NAMES_SHOWN:,} more" if total > _NAMES_SHOWN else "")
+def _members(archive: Entry) -> Members:
+    if archive.depth >= MAX_DEPTH:
+        raise InputError(f"{archive.source.place()}: archives are nested more than {MAX_DEPTH} deep. Unpack one.")
+    return Members(archive)
 
 
-class _Members:
-    """Decides what each member of one archive is, and reports those that are not data."""
+def _cut_member(archive: Entry, stream: IO[bytes], name: str, kind: Kind) -> Pieces:
+    source = archive.source._replace(member=f"{archive.source.member}/{name}" if archive.depth else name)
+    path = f"{archive.path}/{relative(name)}" if archive.path else relative(name)
+    scope = Scope(archive.scope.split, archive.scope.is_given)
+    with stream:
+        reader = cast(Reader, stream)
+        yield from cut(Entry(reader, source, kind, archive.options, depth=archive.depth + 1, path=path, scope=scope))
 
-    def __init__(self, archive: Entry) -> None:
-        if archive.depth >= MAX_DEPTH:
-            raise InputError(f"{archive.source.place()}: archives are nested more than {MAX_DEPTH} deep. Unpack one.")
-        self._archive = archive
-        self._names: list[str] = []
-        self._skipped = self._read = 0
 
-    def kind(self, name: str, *, is_file: bool = True) -> Kind | None:
-        options = self._archive.options
-        if options.conventions.is_litter(name):
-            return None
-        kind = options.conventions.member_kind(name, self._archive.kind, options.format) if is_file else None
-        self._read += kind is not None
-        self._skipped += kind is None
-        if kind is None and len(self._names) < _NAMES_SHOWN:
-            self._names.append(name)
-        return kind
-
-    def cut(self, stream: IO[bytes], name: str, kind: Kind) -> Pieces:
-        archive = self._archive
-        source = archive.source._replace(member=f"{archive.source.member}/{name}" if archive.depth else name)
-        with stream:
-            yield from cut(Entry(cast(Reader, stream), source, kind, archive.options, depth=archive.depth + 1))
-
-    def report(self) -> Iterator[Piece]:
-        if not self._skipped:
-            return
-        place, names = self._archive.source.place(), some_names(self._names, self._skipped)
-        if not self._read:
-            raise InputError(f"{place} has no member of a known format, only {names}. Name one, as in --format text.")
-        log.warning("Skipped in %s, as links or of no known format (see --format): %s", printable(place), names)
-        yield Piece(_count_skipped, self._archive.source, self._skipped)
+def _counted(archive: Entry, reasons: Counter[str]) -> Iterator[Piece]:
+    if reasons:
+        yield Piece(_count_skipped, archive.source, reasons)
 
 
 def _count_skipped(pieces: Sequence[Piece], options: Options) -> Batch:
-    return RowBuilder(options).batch().counted(SKIPPED_MEMBERS, sum(piece.data for piece in pieces))
+    batch = RowBuilder(options).batch()
+    for piece in pieces:
+        for reason, count in piece.data.items():
+            batch = batch.counted(f"{SKIPPED_MEMBERS} ({reason})", count)
+    return batch
+
+
+class _Zip:
+    def __init__(self, stream: Reader, place: str) -> None:
+        self._archive, self._place = zipfile.ZipFile(stream), place
+        self.files = [info for info in self._archive.infolist() if not info.filename.endswith("/")]
+        if any(not 0 <= info.header_offset < self._archive.start_dir for info in self.files):
+            raise zipfile.BadZipFile("a member lies outside the file")
+        self._by_path = {relative(info.filename): info for info in self.files}
+        self.sizes = {path: -1 if _is_link(info) else info.file_size for path, info in self._by_path.items()}
+
+    def open(self, info: zipfile.ZipInfo) -> IO[bytes]:
+        if info.flag_bits & 1:
+            raise InputError(f"{self._place}: {info.filename} is encrypted. Unpack it with its password.")
+        if info.compress_type not in _METHODS_READ:
+            method = "Deflate64" if info.compress_type == 9 else f"method {info.compress_type}"
+            raise InputError(
+                f"{self._place}: {info.filename} is packed with {method}, which cannot be read here. "
+                "Unpack the archive, as with 7-Zip, and give the folder."
+            )
+        return self._archive.open(info)
+
+    def read(self, path: str) -> bytes:
+        with reporting_damage(self._place, "zip"), self.open(self._by_path[path]) as stream:
+            return stream.read(_DECLARING_BYTES << 4)
+
+
+def _is_link(info: zipfile.ZipInfo) -> bool:
+    return info.external_attr >> 28 == 0o12
+
+
+def zip_listing(stream: Reader, place: str) -> tuple[dict[str, int], Callable[[str], bytes]] | None:
+    """The size of each member, and a way to read one. None for a damaged zip, whose reading will say so."""
+    try:
+        with reporting_damage(place, "zip"):
+            archive = _Zip(stream, place)
+    except InputError:
+        return None
+    return archive.sizes, archive.read
 
 
 def _cut_zip(entry: Entry) -> Iterator[Piece]:
-    members = _Members(entry)
+    members, archive = _members(entry), _Zip(entry.stream, entry.source.place())
 
     def cut_member(member: tuple[zipfile.ZipInfo, Kind]) -> Pieces:
         info, kind = member
-        if info.flag_bits & 1:
-            raise InputError(f"{entry.source.place()}: {info.filename} is encrypted. Unpack it with its password.")
-        yield from members.cut(archive.open(info), info.filename, kind)
+        yield from _cut_member(entry, archive.open(info), info.filename, kind)
 
-    with zipfile.ZipFile(entry.stream) as archive:
-        files = [info for info in archive.infolist() if not info.filename.endswith("/")]
-        if any(not 0 <= info.header_offset < archive.start_dir for info in files):
-            raise zipfile.BadZipFile("a member lies outside the file")
-        kinds = [members.kind(info.filename, is_file=info.external_attr >> 28 != 0o12) for info in files]
-        own = [(info, kind) for info, kind in zip(files, kinds, strict=True) if kind and entry.owns(info.header_offset)]
-        if not entry.start:
-            yield from members.report()
-        least = batch_bytes() >> 12
-        yield from read_ahead(own, lambda member: max(member[0].file_size, least), cut_member, core_count())
+    kinds = members.choose_all(archive.sizes)
+    if not entry.start:
+        if members.may_declare:
+            members.check_declaration(archive.sizes, archive.read)
+        yield from _counted(entry, members.finish())
+    files = (info for info in archive.files if entry.owns(info.header_offset))
+    own = [(info, kind) for info in files if (kind := kinds.get(relative(info.filename)))]
+    least = batch_bytes() >> 12
+    yield from read_ahead(own, lambda member: max(member[0].file_size, least), cut_member, core_count())
 
 
 class _CheckedHeader(tarfile.TarInfo):
@@ -132,14 +168,28 @@ class _Forward(io.RawIOBase):
 
 
 def _cut_tar(entry: Entry) -> Iterator[Piece]:
-    members = _Members(entry)
+    members = _members(entry)
+    paths: list[str] = []
+    declaring: dict[str, bytes] = {}
+    room = _DECLARING_BYTES
     # Reading past the end mark finds archives joined with `cat`, and reaches the checksum of the compression.
     archive: Any = tarfile.TarFile(fileobj=_Forward(entry.stream), tarinfo=_CheckedHeader, ignore_zeros=True)
     while info := archive.next():
         archive.members.clear()  # It would keep every header.
-        if not info.isdir() and (kind := members.kind(info.name, is_file=info.isreg())):
-            yield from members.cut(archive.extractfile(info), info.name, kind)
-    yield from members.report()
+        if info.isdir():
+            continue
+        path, stream = relative(info.name), None
+        kind = members.choose(path, info.size if info.isreg() else -1)
+        if members.may_declare and len(paths) < _DECLARED_PATHS:
+            paths.append(path)
+            if info.isreg() and info.size <= room and _DECLARING.search(path):
+                declaring[path] = archive.extractfile(info).read()
+                stream, room = io.BytesIO(declaring[path]), room - info.size
+        if kind:
+            yield from _cut_member(entry, stream or archive.extractfile(info), info.name, kind)
+    if declaring:
+        members.check_declaration(paths, declaring.__getitem__)
+    yield from _counted(entry, members.finish())
 
 
 ZIP = Format("zip", _cut_zip, seeks=True, is_archive=True)

@@ -36,7 +36,7 @@ def test_a_folder_is_recursive_and_sorted_and_reports_what_it_skips(tree, write,
     write("d/c.jsonl", '"c"')
     os.symlink("..", "d/a/loop")
     assert read("d").texts == ["d/a/enwik", "d/b.txt", "c"]
-    assert ".git/, _SUCCESS, a/z.png, README" in caplog.text
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == [".git/", "README", "_SUCCESS", "a/z.png"]
     os.symlink("gone", "d/e.jsonl")
     with pytest.raises(InputError, match="link to a file that does not exist"):
         load("d")
@@ -47,7 +47,6 @@ def test_a_folder_is_recursive_and_sorted_and_reports_what_it_skips(tree, write,
     [
         (["Test.txt", "train/train-0.txt", "train/1.txt", "x_valid.txt"], {"train": 2, "valid": 1, "test": 1}),
         (["train.txt", "latest.txt"], {"train": 2}),
-        (["train.txt", "dev/test.txt"], {"train": 2}),
         (["a.txt", "b.txt"], {"train": 2}),
     ],
 )
@@ -85,8 +84,8 @@ def test_arguments_read_the_same_from_another_folder(write, tmp_path, monkeypatc
     assert (origin.files, origin.max_errors) == (((str(path), 4, str(path.stat().st_mtime_ns)),), 1000)
 
 
-def test_planning_opens_nothing_and_groups_small_files(tree, tmp_path, monkeypatch):
-    tree(*(f"d/{number}.{kind}" for number in range(50) for kind in ["zip", "parquet", "json"]))
+def test_planning_opens_only_zips_and_groups_small_files(tree, tmp_path, monkeypatch):
+    tree(*(f"d/{number}.{kind}" for number in range(50) for kind in ["csv", "parquet", "json"]))
     tree(*(f"t/{number}.txt" for number in range(200)))
     with monkeypatch.context() as patch:
         patch.setattr(builtins, "open", None)

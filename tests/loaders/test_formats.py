@@ -261,8 +261,8 @@ def test_members_of_no_known_format_are_reported_and_counted(write, read, caplog
     for name, pack in [("a.zip", zipped), ("a.tar", tarred)]:
         result = read(write(name, pack({"logo.png": b"\xff", "a.txt": b"one"})))
         assert result.texts == ["one"]
-        assert sum(batch.counts["", "archive members skipped"] for batch in result.batches) == 1
-        assert f"{name}, as links or of no known format (see format): logo.png" in caplog.text
+        assert sum(batch.counts["", "archive members skipped (of no known format)"] for batch in result.batches) == 1
+        assert f"{name} (of no known format): logo.png" in caplog.text
         only = write(name, pack({"dump.xml": b"<a/>"}))
         with pytest.raises(InputError, match=r"only dump\.xml.*format=.text"):
             read(only)
