@@ -24,6 +24,7 @@ from databundle.base.settings import batch_bytes
 from databundle.execution.choice import choose
 from databundle.loaders.compression import decompressed
 from databundle.loaders.files import Reader
+from databundle.loaders.pointers import refuse_lfs_pointer
 
 Item = TypeVar("Item")
 Pieces = Generator["Piece", None, None]
@@ -185,6 +186,8 @@ class Entry:
 def cut(entry: Entry) -> Pieces:
     kind, place = entry.kind, entry.source.place()
     with contextlib.ExitStack() as stack, reporting_damage(place, kind.format.name):
+        if not entry.is_range and not entry.options.conventions.keeps_bom:  # GPT-NeoX's take any text.
+            refuse_lfs_pointer(entry.stream, entry.source, seeks=kind.format.seeks)
         if kind.compression:
             entry = replace(entry, stream=stack.enter_context(decompressed(entry.stream, kind.compression, place)))
         if kind.format.seeks and (entry.depth or not entry.stream.seekable()):
