@@ -15,6 +15,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import inputs  # noqa: F401  (It adds its cases.)
 import platformdirs
 import scaling  # noqa: F401  (It adds its cases.)
 from bench import Bench, NoBaselineError

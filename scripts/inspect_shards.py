@@ -30,10 +30,25 @@ def run(args: argparse.Namespace) -> None:
     from databundle import inspect_shards
 
     found = inspect_shards(args.prefix, document=args.doc, token_offset=args.token_offset, tokenizer=args.tokenizer)
+    if pages := [span for span in found.get("sources", ()) if span["unit"] == "page"]:
+        _add_titles(pages, args.prefix)
     if args.json:
         print(json.dumps(found))
     else:
         print(printable("\n".join(_figures(found) if "pairs" in found else _document(found))))
+
+
+def _add_titles(pages: list[dict[str, Any]], prefix: str) -> None:
+    from databundle.arrays.batch import Source
+    from databundle.loaders.titles import find_titles
+    from databundle.tools.stored_run import StoredRun
+
+    manifest = StoredRun.open(prefix).manifest
+    places = [(Source(span["file"], span["member"], span["unit"]), span["line"]) for span in pages]
+    titles = find_titles(set(places), manifest["run"]["readings"] if manifest else [])
+    for span, place in zip(pages, places, strict=True):
+        if place in titles:
+            span["title"] = titles[place]
 
 
 def _figures(found: dict[str, Any]) -> Iterator[str]:
@@ -61,6 +76,7 @@ def _document(found: dict[str, Any]) -> Iterator[str]:
     for span in found["sources"]:
         first, last = span["position"], span["position"] + span["tokens"] - 1
         place = Source(span["file"], span["member"], span["unit"]).place(span["line"])
+        place += f" ({span['title']})" if "title" in span else ""
         mark = "  <- here" if position is not None and first <= position <= last else ""
         yield f"Tokens {first:,} to {last:,} from {place}{mark}"
     if found["padding"]:
