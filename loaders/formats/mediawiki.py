@@ -30,10 +30,6 @@ _ROOT = re.compile(rb"<(?:mediawiki[\s>]|page>)")
 _NAMESPACE = re.compile(rb"<namespace\s[^<>]*>([^<]+)</namespace>")
 _NO_ARTICLE = re.compile(rb"<(?:ns>\s*(?P<ns>-?[1-9])|redirect[\s/>])")
 _REDIRECT = re.compile(r"\s*#redirect[^\[]{0,12}\[\[", re.IGNORECASE)
-_TEXT_TAG = re.compile(rb'<text(?: [\w:]+="[^"]*")*>')
-# Makes a NUL of what XML forbids or changes, and of ">", which dumps escape.
-_DOUBTFUL = bytes(byte in b"\t\n" or (byte >= 32 and byte != ord(">")) for byte in range(256))
-_STAND_IN = "\ufdd0"  # A noncharacter, which Unicode keeps for a program's own use.
 # For a dump that lists none.
 _USUAL_NAMESPACES = frozenset(
     name + talk
@@ -110,18 +106,17 @@ def _record(
     """None for a page that is no article. `xml` stops before the closing tag."""
     if (start := xml.find(_OPEN)) < 0:
         return Refused("bad XML", "The page has no <page> tag.")
-    if xml.find(_OPEN, start + 1) >= 0:
-        return Refused("bad XML", "A page has no </page>, and runs into the next.")
-    counts[OLD_REVISIONS] += max(xml.count(_REVISION) - 1, 0)
     # Most pages are no articles, and say so before their first revision.
     if mark := _NO_ARTICLE.search(xml, start, max(xml.find(_REVISION), 0)):
+        if xml.find(_OPEN, start + 1) >= 0:
+            return Refused("bad XML", "A page has no </page>, and runs into the next.")
+        counts[OLD_REVISIONS] += max(xml.count(_REVISION) - 1, 0)
         counts[OTHER_NAMESPACES if mark["ns"] else REDIRECTS] += 1
         return None
     del xml[:start]
     xml += _CLOSE
     try:
-        page = parse_quickly(xml)
-        page = ElementTree.fromstring(xml) if page is None else page
+        page = ElementTree.fromstring(xml)
     except ElementTree.ParseError as error:
         try:
             xml.decode()
@@ -132,6 +127,7 @@ def _record(
     text = revisions[-1].find("text") if revisions else None
     if title is None or text is None or len(text):
         return Refused("bad XML", "The page lacks a <title>, or a <revision> whose <text> is only text.")
+    counts[OLD_REVISIONS] += len(revisions) - 1
     # Old dumps have neither <ns> nor <redirect>.
     prefix, colon, _ = title.partition(":")
     if colon and prefix in namespaces and page.find("ns") is None:
@@ -141,30 +137,6 @@ def _record(
     else:
         return {"text": text.text or "", "title": title}
     return None
-
-
-def parse_quickly(xml: bytearray) -> ElementTree.Element | None:
-    """The tree that ElementTree makes, but without its call for each line and escape of the text. None in doubt."""
-    end = xml.rfind(b"</text>")
-    if end < 0 or not (tag := _TEXT_TAG.match(xml, xml.rfind(b"<", 0, end), end)):
-        return None
-    body = bytes(memoryview(xml)[tag.end() : end])
-    if not body or b"\0" in body.translate(_DOUBTFUL):
-        return None
-    if b"&" in body:
-        body = body.replace(b"&lt;", b"<").replace(b"&gt;", b">").replace(b"&quot;", b'"')
-        if body.count(b"&") != body.count(b"&amp;"):
-            return None
-        body = body.replace(b"&amp;", b"&")
-    try:
-        text, page = body.decode(), ElementTree.fromstring(xml[: tag.end()] + _STAND_IN.encode() + xml[end:])
-    except (UnicodeDecodeError, ElementTree.ParseError):
-        return None
-    places = [element for element in page.iter("text") if element.text == _STAND_IN]
-    if len(places) != 1 or "\ufffe" in text or "\uffff" in text:
-        return None
-    places[0].text = text
-    return page
 
 
 MEDIAWIKI = Format("MediaWiki", _cut, fields=("title",))

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle import DataBundleError, verify, write_megatron
@@ -113,31 +113,11 @@ def test_a_dump_is_read_as_one_parse_of_it_would(read, tmp_path_factory, pages, 
         assert read(path, format="mediawiki").texts == [p.findall("revision")[-1].findtext("text") for p in articles]
 
 
-SCRAPS = [
-    *"a\n\r\x0c>&;é\uffff\ufdd0\udcff",
-    "&lt;",
-    "&gt;",
-    "&quot;",
-    "&amp;",
-    "lt;",
-    "&#65;",
-    "]]>",
-    "<!--",
-    "<text>",
-]
-
-
-@settings(max_examples=400)
-@given(st.lists(st.lists(st.sampled_from(SCRAPS), max_size=4).map("".join), min_size=1, max_size=2))
-def test_the_quick_parser_agrees_with_elementtree(texts):
-    xml = bytearray(page("T", *texts).encode(errors="surrogateescape"))
-    if (quick := mediawiki.parse_quickly(xml)) is not None:
-        assert ElementTree.tostring(quick) == ElementTree.tostring(ElementTree.fromstring(xml))
-
-
-def test_the_quick_parser_takes_a_usual_page():
-    xml = page("T", "&lt;ref name=&quot;é&quot;&gt;\n&amp;lt;").encode()
-    assert mediawiki.parse_quickly(bytearray(xml)).findtext("revision/text") == '<ref name="é">\n&lt;'
+@pytest.mark.parametrize("tags", ["<ns>0</ns>", "<ns>1</ns>"])
+def test_a_page_that_runs_into_the_next_is_a_bad_record(read, write, tags):
+    path = write("a.xml", dump(page("A", "x", tags=tags).replace("</page>", ""), page("B", "y"), page("C", "z")))
+    found = read(path, format="mediawiki", on_error="skip")
+    assert (found.texts, found.reasons) == (["z"], [(1, "bad XML")])
 
 
 def test_wet_goes_by_lengths_and_keeps_the_text(read, write, any_batches):
