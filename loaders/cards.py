@@ -2,20 +2,23 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from databundle.base.errors import DataBundleError, InputError
 from databundle.base.terminal import log
+from databundle.loaders.choosing.splits import ORDER, mark_of
 from databundle.loaders.cutting import Options
-from databundle.loaders.declaration import SPLIT_WORDS, Declared, Folder, split_words
+from databundle.loaders.declaration import Declared, Folder
 
 CARD = "README.md"
 
 Config = dict[str, Any]
 
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?\s*---[ \t]*[\r\n]+(.*?)[\r\n]---", re.DOTALL)
-NEVER_DATA = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "dummy_data.zip")
+_NEVER_DATA = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "dummy_data.zip")
 _SHARD = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
 _KEYWORDS = {
     "train": "train|training",
@@ -31,16 +34,17 @@ def from_card(folder: Folder, name: str | None = None) -> Declared | None:
     """The configuration with this name, or else the default one. None if the card declares no file that is here."""
     try:
         configs = _configs(folder)
-        if not configs or (chosen := _choose(folder, configs, name)) is None:
+        splits_of = cache(lambda name: _splits(folder, configs[name]))
+        if not configs or (chosen := _choose(folder, configs, name, splits_of)) is None:
             return None
-        splits = _splits(folder, configs[chosen])
+        splits = splits_of(chosen)
         options = _options(folder, configs[chosen], [path for paths in splits.values() for path in paths])
     except DataBundleError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(
             f"The configs in {folder.address(CARD)} are not valid ({' '.join(str(error).split())}). "
-            "Mend them, or name the files with --input."
+            "Mend them, or give the data files themselves."
         ) from None
     for split in [split for split, paths in splits.items() if not paths]:
         log.warning("%s declares the split %s, but none of its files is there.", folder.address(CARD), split)
@@ -48,7 +52,7 @@ def from_card(folder: Folder, name: str | None = None) -> Declared | None:
     other = f"not in the card's configuration {chosen}"
     found = folder.reading(splits, lambda path: "the dataset's card" if path == CARD else other)
     if repeats_the_names(folder, found):  # Such a folder is read in the same order with its card and without.
-        found = found._replace(splits={split: sorted(splits[split]) for split in SPLIT_WORDS if split in splits})
+        found = found._replace(splits={split: sorted(splits[split]) for split in ORDER if split in splits})
     return found._replace(options=options)
 
 
@@ -56,7 +60,7 @@ def repeats_the_names(folder: Folder, found: Declared) -> bool:
     """Whether all the data is read, each file in the split that its name gives."""
     if any(map(folder.is_data, found.left_out)) or found.options != folder.options:
         return False
-    named = {(split, *split_words(path)) for split, paths in found.splits.items() for path in paths}
+    named = {(split, *mark_of(path)[0]) for split, paths in found.splits.items() for path in paths}
     return named <= {("train",), ("train", "train")} or named == {(split, split) for split in found.splits}
 
 
@@ -74,9 +78,11 @@ def _configs(folder: Folder) -> dict[str, Config]:
     return {str(each["config_name"]): each for each in card.get("configs") or () if not isinstance(each, str)}
 
 
-def _choose(folder: Folder, configs: dict[str, Config], name: str | None) -> str | None:
+def _choose(
+    folder: Folder, configs: dict[str, Config], name: str | None, splits_of: Callable[[str], dict[str, list[str]]]
+) -> str | None:
     def is_here(name: str) -> bool:
-        return any(_splits(folder, configs[name]).values())
+        return any(splits_of(name).values())
 
     if name is not None:
         if name not in configs or not is_here(name):
@@ -125,19 +131,18 @@ def _matches(folder: Folder, pattern: str) -> list[str]:
     if not (candidates := folder.under(re.split(r"[*?\[]", pattern)[0])):
         return []
     fits = re.compile(glob_translate(pattern)).match
-    unasked = set(NEVER_DATA) - {posixpath.basename(pattern)}
+    unasked = set(_NEVER_DATA) - {posixpath.basename(pattern)}
+    hidden = _hidden_parts(pattern)
     return [
         path
-        for path in candidates
-        if fits(path)
-        and posixpath.basename(path) not in unasked
-        and _hidden_parts(path) == _hidden_parts(pattern)
-        and folder.is_data(posixpath.basename(path))
+        for path in filter(fits, candidates)
+        if (name := path.rpartition("/")[2]) not in unasked and _hidden_parts(path) == hidden and folder.is_data(name)
     ]
 
 
 def _hidden_parts(path: str) -> int:
-    return len(re.findall(r"(?:^|/)(?:\.|__(?=[^/]*/))", path))
+    """A pattern reaches such files and folders only by spelling out how their names begin."""
+    return f"/{path}".count("/.") + f"/{path}".rpartition("/")[0].count("/__")
 
 
 def _by_name(paths: list[str], base: str) -> dict[str, list[str]]:
@@ -158,15 +163,17 @@ def _by_name(paths: list[str], base: str) -> dict[str, list[str]]:
 def _options(folder: Folder, config: Config, paths: list[str]) -> Options:
     """What the card says on reading the files, unless a flag says otherwise."""
     options = folder.options
-    kinds = (options.conventions.kind(posixpath.basename(path), options.format) for path in paths)
-    if {kind.format.name for kind in kinds if kind} == {"text"} and not (options.split_docs or options.doc_separator):
+    kinds = (options.conventions.kind(path, options.format) for path in paths)
+    formats = {kind.format.name for kind in kinds if kind}
+    if formats == {"text"} and not (options.split_docs or options.doc_separator):
         unit = config.get("sample_by", "line")
         options = replace(options, split_docs=None if unit == "document" else unit)
     names, delimiter = config.get("column_names") or config.get("names"), config.get("delimiter") or config.get("sep")
+    if options.is_utf8 and not (decoded := replace(options, encoding=config.get("encoding") or "utf-8")).is_utf8:
+        options = decoded
     return replace(
         options,
         headers=options.headers or (tuple(map(str, names)) if names else None),
-        delimiter=options.delimiter or (None if delimiter == "," else delimiter),
+        delimiter=options.delimiter or (None if delimiter == ("\t" if formats == {"TSV"} else ",") else delimiter),
         records_key=options.records_key or config.get("field"),
-        encoding=config.get("encoding") or options.encoding if options.is_utf8 else options.encoding,
     )

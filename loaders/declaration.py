@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
@@ -11,10 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from databundle.loaders.cutting import Options
-
-_NOTES = re.compile(r"(^|/)(readme|licen[cs]e|copying|notice)(\.txt)?$", re.IGNORECASE)
-_WORD = re.compile(r"[^\W_]+")
-SPLIT_WORDS = ("train", "dev", "val", "valid", "validation", "test")
 
 
 class Declared(NamedTuple):
@@ -52,7 +47,7 @@ class Folder:
             return None
 
     def is_data(self, path: str) -> bool:
-        if path.endswith(("/", "README.md")) or _NOTES.search(path):
+        if path.endswith("/"):
             return False
         return self.options.conventions.listed_kind(path, self.options.format) is not None
 
@@ -63,7 +58,3 @@ class Folder:
         """These files, and a reason for each of the others."""
         chosen = {path for paths in splits.values() for path in paths}
         return Declared(splits, {path: reason(path) for path in self.paths if path not in chosen}, self.options)
-
-
-def split_words(path: str) -> set[str]:
-    return set(_WORD.findall(path.lower())).intersection(SPLIT_WORDS)

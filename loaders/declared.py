@@ -3,11 +3,14 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 from databundle.base.errors import InputError
-from databundle.loaders.cards import CARD, NEVER_DATA, from_card, repeats_the_names
+from databundle.loaders.cards import CARD, from_card, repeats_the_names
+from databundle.loaders.choosing import globs, names
+from databundle.loaders.choosing.splits import mark_of
 from databundle.loaders.cutting import Options
-from databundle.loaders.declaration import Declared, Folder, split_words
+from databundle.loaders.declaration import Declared, Folder
 from databundle.loaders.delta import LOG, from_delta, unreadable_table
 from databundle.loaders.hub_cache import SNAPSHOT, current_snapshot
 from databundle.loaders.saved_datasets import DICT_INDEX, STATE, from_saved
@@ -32,7 +35,8 @@ def declared(paths: Collection[str], read: Callable[[str], bytes], options: Opti
     folder = Folder(sorted(paths), read, options, place, is_packed)
     if not options.conventions.finds_splits:
         return from_saved(folder)
-    return _among(folder, roots)
+    wanted = [root for root in roots if not all(_is_excluded(folder, path) for path in folder.under(root))]
+    return _among(folder, wanted)
 
 
 def _roots(paths: Collection[str]) -> list[str]:
@@ -42,7 +46,7 @@ def _roots(paths: Collection[str]) -> list[str]:
         for found in re.finditer(sign, text):
             if text[found.start() - 1] in "/\0":
                 roots.add(text[text.rfind("\0", 0, found.start()) + 1 : found.start()])
-    return sorted(root for root in roots if not re.search(r"(^|/)(\.|__MACOSX/)", root))
+    return sorted(root for root in roots if not names.of_folder(root.rstrip("/")))
 
 
 def _among(folder: Folder, roots: list[str]) -> Declared | None:
@@ -53,7 +57,6 @@ def _among(folder: Folder, roots: list[str]) -> Declared | None:
         return None
     within = {path for root in parts for path in folder.under(root)}
     rest = _undeclared(replace(folder, paths=[path for path in folder.paths if path not in within]))
-    pieces = {root: _named_by_folder(root, part) for root, part in parts.items()}
     if rest is None or len({part.options for part in [*parts.values(), *[rest] * bool(rest.splits)]}) > 1:
         others = (path.partition("/")[0] for path in folder.paths if path not in within and folder.is_data(path))
         inputs = [folder.address(name) for name in dict.fromkeys([*parts, *others])]
@@ -64,9 +67,10 @@ def _among(folder: Folder, roots: list[str]) -> Declared | None:
         )
     _refuse_unclear_splits(folder, parts)
     splits, left_out = rest.splits, rest.left_out
-    for root, part in pieces.items():
-        left_out |= _under(root, part).left_out
-        for name, paths in _under(root, part).splits.items():
+    for root, part in parts.items():
+        piece = _under(root, _named_by_folder(root, part))
+        left_out |= piece.left_out
+        for name, paths in piece.splits.items():
             splits.setdefault(name, []).extend(paths)
     return Declared(splits, left_out, next(iter(parts.values())).options)
 
@@ -111,9 +115,11 @@ def _from_cache(folder: Folder, snapshot: str) -> Declared:
 
 def _undeclared(folder: Folder) -> Declared | None:
     """Ordinary files that came with declared ones, if they leave no doubt: tables of one kind, clearly named."""
-    data = [path for path in folder.paths if folder.is_data(path) and path.rpartition("/")[2] not in NEVER_DATA]
+    data = [path for path in folder.paths if folder.is_data(path) and not _is_excluded(folder, path)]
+    if any(names.is_doubtful(path.rpartition("/")[2]) for path in data):
+        return None
     kinds = {folder.options.conventions.listed_kind(path, folder.options.format) for path in data}
-    words = [split_words(path) for path in data]
+    words = [set(mark_of(path)[0]) for path in data]
     if len(kinds) > 1 or any(kind and kind.format.name == "text" for kind in kinds):
         return None
     if any(words) and any(len(each) != 1 for each in words):
@@ -121,7 +127,18 @@ def _undeclared(folder: Folder) -> Declared | None:
     splits: dict[str, list[str]] = {}
     for path, its in zip(data, words, strict=True):
         splits.setdefault(min(its, default="train"), []).append(path)
-    return folder.reading(splits, lambda _: "a note, hidden, or of no known format")
+    return folder.reading(splits, partial(_reason, folder))
+
+
+def _reason(folder: Folder, path: str) -> str:
+    above, _, name = path.rpartition("/")
+    if within := names.of_folder(above):
+        return within[1]
+    return names.EXCLUDED if _is_excluded(folder, path) else names.of_file(name) or names.UNKNOWN
+
+
+def _is_excluded(folder: Folder, path: str) -> bool:
+    return any(globs.covers(pattern, path) for pattern in folder.options.exclude)
 
 
 def _is_plain_clone(folder: Folder, part: Declared) -> bool:
@@ -130,14 +147,14 @@ def _is_plain_clone(folder: Folder, part: Declared) -> bool:
 
 
 def _named_by_folder(root: str, part: Declared) -> Declared:
-    words = split_words(root)
+    words = set(mark_of(root)[0])
     if list(part.splits) == ["train"] and len(words) == 1:
         return part._replace(splits={words.pop(): part.splits["train"]})
     return part
 
 
 def _refuse_unclear_splits(folder: Folder, parts: dict[str, Declared]) -> None:
-    words = {root: split_words(root) for root, part in parts.items() if list(part.splits) == ["train"]}
+    words = {root: set(mark_of(root)[0]) for root, part in parts.items() if list(part.splits) == ["train"]}
     held_out = {root: min(its - {"train"}) for root, its in words.items() if its - {"train"}}
     if held_out and any(len(its) != 1 for its in words.values()):
         apart = folder.flag(f"{held_out.get(root, 'train')}={folder.address(root)}" for root in parts)

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -191,3 +192,19 @@ def test_a_delta_table_that_is_not_certain(delta, added, options, problem):
 def test_other_tables_are_refused(tree, kind, names):
     with pytest.raises(InputError, match=f"{kind} table .*Export it"):
         load(tree("data/1.jsonl", *names, root="lake/t").parent)
+
+
+def test_an_excluded_table_is_not_looked_at(tree):
+    folder = tree("a.jsonl", "t/.hoodie/1.commit", "t/1.jsonl")
+    assert contents(load(folder, exclude="t")) == {"train": ["a.jsonl"]}
+
+
+def test_what_lies_beside_a_table_and_is_read_otherwise(delta, write):
+    write("lake/story.txt", "once\nupon")
+    assert advised(delta([action("add", "a")])) == [{"train": ["a", "once\nupon"]}]
+
+
+def test_a_card_in_a_zip(tree, tmp_path):
+    tree("a/1.jsonl", "b/1.jsonl", "c/1.jsonl", card=[config("default", {"train": "a/*", "test": "b/*"})])
+    archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "repo")
+    assert contents(load(archive)) == {"train": ["a/1.jsonl"], "test": ["b/1.jsonl"]}
