@@ -104,15 +104,17 @@ def match(pattern: str, *, recursive: bool, hidden: bool = False) -> list[File]:
     return sorted(set(found), key=lambda file: file.address)
 
 
-def _walk(folder: str, recursive: bool, hidden: bool, parents: tuple[str, ...]) -> Iterator[File]:
+def _walk(folder: str, recursive: bool, hidden: bool, parents: tuple[str, ...]) -> list[File]:
     if (real := os.path.realpath(folder)) in parents:  # A link back to a folder above.
-        return
+        return []
+    found: list[File] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if recursive and entry.is_dir() and _is_entered(entry.name, hidden):
-                yield from _walk(entry.path, recursive, hidden, (*parents, real))
+                found += _walk(entry.path, recursive, hidden, (*parents, real))
             else:
-                yield _listed(entry.path)
+                found.append(_listed(entry.path))
+    return found
 
 
 def _is_entered(folder: str, hidden: bool) -> bool:

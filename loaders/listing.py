@@ -127,6 +127,15 @@ class Listing:
     def _split_up(self, inputs: Sequence[Input], *, is_folder: bool, chooser: Chooser | None = None) -> Splits:
         """Only a folder, or a zip in which there are several splits, gives another split than train."""
         self._is_alone &= len(inputs) == 1
+        if not any(each.kind.format.is_archive for each in inputs):
+            paths, kinds = [each.path for each in inputs], [each.kind for each in inputs]
+            plain: Splits = {name: [] for name in splits.ORDER}
+            for each, name in zip(inputs, self._split_names(paths, kinds, is_folder), strict=True):
+                plain[name].append(each)
+            return {name: its for name, its in plain.items() if its}
+        return self._split_with_archives(inputs, is_folder, chooser)
+
+    def _split_with_archives(self, inputs: Sequence[Input], is_folder: bool, chooser: Chooser | None) -> Splits:
         lists_zips = self._options.conventions.finds_splits and sum(map(_can_list, inputs)) <= _MOST_LISTED
         items: list[_Item] = []
         settled: Splits = {}
@@ -137,7 +146,9 @@ class Listing:
                 items.append(_Item(each.path, each.kind, each))
         if not items and not settled:
             raise InputError(f"{self._place} has no data files, in its archives either. See --format and --include.")
-        found = self._gathered(items, self._split_names(items, is_folder)) if items else {}
+        paths, kinds = [item.path for item in items], [item.kind for item in items]
+        is_folder &= all(item.member is None for item in items)
+        found = self._gathered(items, self._split_names(paths, kinds, is_folder)) if items else {}
         for name, its in settled.items():
             found.setdefault(name, []).extend(its)
         return found
@@ -169,18 +180,17 @@ class Listing:
         each, inside = each._replace(scope=Scope(is_listed=True)), each.path + "/" * bool(each.path)
         return [_Item(inside + path, kind, each, path) for path, kind in kinds.items()]
 
-    def _split_names(self, items: Sequence[_Item], is_folder: bool) -> list[str]:
+    def _split_names(self, paths: Sequence[str], kinds: Sequence[Kind], is_folder: bool) -> list[str]:
         if self._has_splits and self._split in (None, splits.TRAIN):
-            documents = {kind: is_document(kind, self._options) for kind in {item.kind for item in items}}
-            tally, marks = splits.tallied([item.path for item in items], [documents[item.kind] for item in items])
+            tally, marks = splits.tallied(paths, [is_document(kind, self._options) for kind in kinds])
             if self._split is None and tally.is_clear:
-                is_named = is_folder and marks[0][0] in splits.USUAL and all(item.member is None for item in items)
+                is_named = is_folder and marks[0][0] in splits.USUAL
                 if len(tally.marks) > 1 or is_named:
                     return [name for (name,) in marks]
             if self._split is None and tally.is_mixed:
                 raise tally.refusal(self._place)
             tally.warn(self._place)
-        return [splits.TRAIN] * len(items)
+        return [splits.TRAIN] * len(paths)
 
     def _gathered(self, items: Sequence[_Item], split_names: Sequence[str]) -> Splits:
         found: Splits = {name: [] for name in splits.ORDER}
@@ -190,7 +200,9 @@ class Listing:
                     is_given = self._split is not None or (name == splits.TRAIN and _is_held_out(each.path))
                     wanted = frozenset(members) if len(its) > 1 else None
                     scope = Scope(self._split or name, is_given, self._is_alone, each.scope.is_listed, wanted)
-                    self.has_unlisted |= not (scope.is_listed or scope.is_alone)  # One alone will say it itself.
+                    self.has_unlisted |= not scope.is_listed
+                    if scope.is_alone and not scope.is_listed:  # It reports on the globs itself, once it is read.
+                        self.matched.update(self._options.include, self._options.exclude)
                     found[name].append(each._replace(scope=scope))
                 else:
                     found[name].append(each)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from databundle.arrays.batch import Batch, Source
@@ -64,11 +65,17 @@ def _weight(batch: int, each: Input) -> int:
     return max(each.file.size * (_USUAL_EXPANSION if packed else 1), least, 1)
 
 
-def _reading_share(each: Input) -> float:
+def _reading_share(batch: int, each: Input) -> float:
     """Against the fastest tokenizers, and on the high side: a lane too many costs little."""
     format, compression, _ = each.kind
     shares = [0.05 if format in (JSON_LINES, PLAIN_TEXT) else 0.3, _DECOMPRESSING.get(compression or "", 0)]
-    return max(*shares, 0.5 * is_remote(each.file.address), 0.3 * (each.file.size < batch_bytes() >> 5))
+    return max(*shares, 0.5 * is_remote(each.file.address), 0.3 * (each.file.size < batch >> 5))
+
+
+def _unlike(inputs: Sequence[Input]) -> Iterable[Input]:
+    """The smallest file of each kind and place, which is the slowest to read."""
+    by_size = sorted(inputs, key=attrgetter("file.size"), reverse=True)
+    return {(each.kind, each.file.address[0]): each for each in by_size}.values()
 
 
 def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
@@ -147,7 +154,7 @@ class _Files(Partition):
         self._inputs = inputs
         self._options = options
         self.stored_bytes = sum(each.file.size for each in inputs)
-        self.reading_share = max(map(_reading_share, inputs))
+        self.reading_share = max(map(partial(_reading_share, batch_bytes()), _unlike(inputs)))
 
     def chunks(self) -> Iterator[Chunk]:
         threads = max(core_count(), DOWNLOADS * is_remote(self._inputs[0].file.address))
@@ -163,7 +170,7 @@ class _Range(Partition):
         self.start = start
         self._stop = stop if stop < each.file.size else None
         self.stored_bytes = min(stop, each.file.size) - start
-        self.reading_share = _reading_share(each)
+        self.reading_share = _reading_share(batch_bytes(), each)
         self.continues = start > 0 and not each.kind.format.seeks
 
     def chunks(self) -> Iterator[Chunk]:

@@ -28,12 +28,18 @@ _CERTAIN = {
     NOTES: rf"read[-_]?me(?:[-_.][a-z]{{2}}(?:[-_][a-z]{{2}})?)?{_PROSE}|(?:licen[cs]e|copying){_PROSE}"
     rf"|licen[cs]e[-_.](?:mit|apache|bsd|cc|l?gpl|odc|data|code)[-\w]*{_PROSE}",
 }
+_DIGESTS = ("md5", "sha1", "sha256", "sha512")
 _ENDINGS = {
-    **dict.fromkeys(["bin", "idx"], SHARDS),
-    **dict.fromkeys(["crc", "md5", "sha1", "sha256", "sha512", "md5sum", "sha256sum", "sfv"], CHECKSUMS),
+    SHARDS: (".bin", ".idx"),
+    BOOKKEEPING: ("_$folder$",),
+    CHECKSUMS: (
+        *(".crc", ".sfv", "md5sum", "sha256sum", *(f".{name}" for name in _DIGESTS)),
+        *(f"{name}{ending}.txt" for name in (*_DIGESTS, "check") for ending in ("sum", "sums")),
+    ),
 }
+_ALL_ENDINGS = sum(_ENDINGS.values(), ())
 _REASONS = tuple(_CERTAIN)
-_CERTAIN_NAME = re.compile("|".join(f"({pattern})" for pattern in _CERTAIN.values()))
+_CERTAIN_NAME = re.compile("|".join(f"(?:{pattern})()" for pattern in _CERTAIN.values()))
 _NOTE_WORDS = "notice|changelog|changes|citation|authors|contributors|contributing|copyright|manifest|version"
 _SHOUTED_NOTE = re.compile(rf"(?:{_NOTE_WORDS.upper()}){_PROSE}")
 _DOUBTFUL = re.compile(
@@ -70,14 +76,11 @@ def of_file(name: str) -> str | None:
     """Why a file of this name is not data, whatever lies beside it."""
     if name.startswith("."):
         return HIDDEN
-    lower = name.lower()
-    if found := _CERTAIN_NAME.fullmatch(lower):
+    if found := _CERTAIN_NAME.fullmatch(lower := name.lower()):
         return _REASONS[(found.lastindex or 1) - 1]
-    if lower.endswith("_$folder$"):
-        return BOOKKEEPING
-    if lower.endswith(("sums.txt", "sum.txt")) and re.search(rf"(?:{_DIGEST}|check)sums?\.txt$", lower):
-        return CHECKSUMS
-    return NOTES if _SHOUTED_NOTE.fullmatch(name) else _ENDINGS.get(lower[lower.rfind(".") + 1 :] * ("." in lower))
+    if lower.endswith(_ALL_ENDINGS):
+        return next(reason for reason, endings in _ENDINGS.items() if lower.endswith(endings))
+    return NOTES if _SHOUTED_NOTE.fullmatch(name) else None
 
 
 def is_doubtful(name: str) -> bool:

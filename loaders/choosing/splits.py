@@ -19,37 +19,36 @@ ORDER = (*_CLEAR, "devtest", "eval", "heldout", "holdout")
 _SPELLINGS = {"training": TRAIN, "testing": "test", "evaluation": "eval", "held-out": "heldout", "held_out": "heldout"}
 _HINT = re.compile("train|dev|val|test|held|hold")
 _WORD = re.compile(rf"(?i)(?<![^\W_])({'|'.join([*_SPELLINGS, *ORDER])})(?:set|data|\d+)?(?![^\W_])")
-_FILLER = re.compile(r"[\W\d_]*(of[\W\d_]+)?(\.\w+)*")
+_FILLER = re.compile(r"[-_. \d]*(of[-_\d]+)?((?<=\.)[a-z][\w.]*)?(/|$)")
+_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)  # Numbered shards then share one entry of the cache.
+_NOT_HELD_OUT = ((), (TRAIN,))
 _EXAMPLES = 50
 
 
-@functools.lru_cache(1024)
-def _words(part: str) -> tuple[frozenset[str], frozenset[str], bool]:
-    """The clear and the faint names of splits in one part of a path, and whether the part says nothing else."""
-    found = list(_WORD.finditer(part))
-    is_bare = len(found) == 1 and not found[0].start() and bool(_FILLER.fullmatch(part, found[0].end()))
-    clear = frozenset(_split(word) for word in found if is_bare or word[0] in _CLEAR)
-    return clear, frozenset(map(_split, found)), is_bare
-
-
-def _split(word: re.Match[str]) -> str:
-    return _SPELLINGS.get(word[1].casefold(), word[1].casefold())
+def _split(word: str) -> str:
+    return _SPELLINGS.get(word.casefold(), word.casefold())
 
 
 def mark_of(path: str) -> tuple[Mark, bool]:
     """The splits that a path names, and whether some part of it is nothing but such a name."""
-    folder, _, name = path.lower().rpartition("/")
-    return _mark(folder, name if _HINT.search(name) else "")
+    if not _HINT.search(path := path.lower()):
+        return (), False
+    return _mark(path.encode(errors="replace").translate(_ZEROED))
 
 
-@functools.lru_cache(1024)
-def _mark(folder: str, name: str) -> tuple[Mark, bool]:
-    clear, faint, bare = zip(*map(_words, [*folder.split("/"), name]), strict=True)
-    return tuple(sorted(frozenset[str]().union(*clear) or frozenset[str]().union(*faint))), any(bare)
+@functools.lru_cache(4096)
+def _mark(path: bytes) -> tuple[Mark, bool]:
+    """A faint word, such as training or test2, counts only where there is no clear one."""
+    clear, faint, any_bare = set[str](), set[str](), False
+    for word in _WORD.finditer(text := path.decode()):
+        is_bare = (not word.start() or text[word.start() - 1] == "/") and bool(_FILLER.match(text, word.end()))
+        (clear if is_bare or word[0] in _CLEAR else faint).add(_split(word[1]))
+        any_bare |= is_bare
+    return tuple(sorted(clear or faint)), any_bare
 
 
 def is_held_out(mark: Mark) -> bool:
-    return mark not in ((), (TRAIN,))
+    return mark not in _NOT_HELD_OUT
 
 
 class Tally:
@@ -64,7 +63,7 @@ class Tally:
     def add(self, path: str, is_document: bool) -> Mark:
         mark, is_bare = mark_of(path)
         self.marks[mark] += 1
-        if mark and is_held_out(mark):
+        if mark not in _NOT_HELD_OUT:
             self.is_firm |= is_bare or not is_document
             if len(self._held_out) < _EXAMPLES:
                 self._held_out.append(path)
@@ -110,7 +109,7 @@ class Tally:
 
 def _glob(path: str, mark: Mark) -> str:
     """Matches the innermost word for a held-out split, with the characters that part it from its neighbours."""
-    words = [word for word in _WORD.finditer(path) if _split(word) in mark and _split(word) != TRAIN]
+    words = [word for word in _WORD.finditer(path) if _split(word[1]) in mark and _split(word[1]) != TRAIN]
     if not words:
         return globs.exactly(path)
     start, end = words[-1].span()

@@ -138,7 +138,8 @@ def test_s3_ranges_folders_and_globs(s3_server, use_s3, read, small_batches):
         result = read(f"s3://corpus/all/{name}")
         assert result.texts == DOCUMENTS
         assert (len(result.recipe.partitions) > 1) == (name != "a.jsonl.gz")
-    by_folder, by_glob = (recipe_of(load(f"s3://corpus/{path}")["train"]).origin for path in ["all/", "*/a.*"])
+    bundles = (load(f"s3://corpus/{path}", exclude=["*.gz", "*.zip"]) for path in ["all/", "*/a.*"])
+    by_folder, by_glob = (recipe_of(bundle["train"]).origin for bundle in bundles)
     assert by_folder.files == by_glob.files
     assert by_folder.files[0] == ("s3://corpus/all/a.jsonl", len(LINES), s3.info("corpus/all/a.jsonl")["ETag"])
     with pytest.raises(InputError, match="does not exist"):
