@@ -27,12 +27,13 @@ def _cut(entry: Entry) -> Iterator[Piece]:
 
 
 def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
-    records = [(piece.source, 0, record) for piece in pieces if (record := _record(*piece.data, options))]
+    records = [(piece.source, 0, record) for piece in pieces if (record := _record(piece, options))]
     return RowBuilder(options).add_all(records).batch().counted(BINARY_FILES, len(pieces) - len(records))
 
 
-def _record(path: str, data: bytearray | None, options: Options) -> object:
+def _record(piece: Piece, options: Options) -> object:
     """None for a binary file. Text in another encoding is a bad record."""
+    path, data = piece.data
     if data is None:
         return None
     try:
