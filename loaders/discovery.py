@@ -98,7 +98,7 @@ class Finder:
             listing = Listing(redact(address), options, split, is_alone=len(given) == 1)
             found = self._find(address, listing)
             self.left_out.extend(listing.left_out.values())
-            if not in_command():  # The command lists them itself.
+            if not (in_command() and self.output_prefix):  # A command that writes shards lists them itself.
                 warn_of_left_out(redact(address), {path: each.reason for path, each in listing.left_out.items()})
             unmatched = {pattern: None for pattern in unmatched if pattern not in listing.matched}
             has_unlisted |= listing.has_unlisted

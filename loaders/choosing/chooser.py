@@ -64,7 +64,7 @@ class Chooser:
             return self._take_notes([path for path in sizes if verdicts[path] == names.NOTES])
         if self._is_code and self._archive is None:
             named = partial(self._options.conventions.kind, format=self._options.format)
-            if all((kind := named(path)) and kind.format.is_archive for path in kinds):  # Packed repositories.
+            if all((own := named(path)) and own.format.is_archive for path in kinds):  # Packed repositories.
                 return {path: named(path) or kind for path, kind in kinds.items()}
         return kinds
 

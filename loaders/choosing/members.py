@@ -7,6 +7,7 @@ from databundle.base.errors import InputError
 from databundle.base.terminal import log, printable
 from databundle.loaders.choosing import globs
 from databundle.loaders.choosing.chooser import Chooser, is_code, is_document
+from databundle.loaders.choosing.names import NOT_INCLUDED
 from databundle.loaders.choosing.splits import TRAIN, Tally
 from databundle.loaders.cutting import Entry, Kind
 from databundle.loaders.declared import declared
@@ -34,6 +35,8 @@ class Members:
             kinds = {path: conventions.member_kind(path, self._archive.kind, self._options.format) for path in wanted}
             if unknown := sorted(path for path, kind in kinds.items() if kind is None):
                 raise InputError(f"{self._place}, member {unknown[0]}: unknown format. Name it with --format.")
+            if any(path not in wanted and not conventions.is_litter(path) for path in sizes):
+                self._chooser.reasons[NOT_INCLUDED] = 0  # Already listed, but the count weighs on chunk borders.
             return {path: kind for path, kind in kinds.items() if kind}
         found = self._chooser.choose_all({path: sizes[path] for path in sizes if not conventions.is_litter(path)})
         for path, kind in found.items() if self._has_splits else ():

@@ -278,3 +278,9 @@ def test_a_zip_that_cannot_be_unpacked_here(method, name, write):
     data = bytearray(zipped({"a.txt": b"a"}))
     data[8] = data[data.index(b"PK\1\2") + 10] = method
     assert f"{name}, which cannot be read here. Unpack" in advice(write("a.zip", bytes(data)))[0]
+
+
+def test_a_command_that_lists_nothing_itself_is_still_told(lay, caplog):
+    with spelling(command=True):
+        load(lay("folder", {"a.txt": b"a", "b.png": b"b"}))
+    assert "(of no known format): b.png" in caplog.text
