@@ -146,6 +146,9 @@ class Porter:
     def write(self, path: str, offset: int, data: memoryview) -> bool:
         return False
 
+    def copy(self, path: str, offset: int, source: str, start: int, size: int) -> bool:
+        return False
+
     def uncache(self, path: str) -> bool:
         return False
 
@@ -184,6 +187,15 @@ class Sink:
                     if self._porter:
                         self._file.flush()
             self._written.update(view)
+
+    def copy(self, source: str, start: int, data: Any) -> None:
+        """`write`, for data that a local file has from `start` on."""
+        with explained(self.address, "write"):
+            copied = self._porter and self._porter.copy(self.address, self.tell(), source, start, len(data))
+        if copied:
+            self._written.update(data)
+        else:
+            self.write(data)
 
     def _fit_parts(self, total: int) -> None:
         """The final size is not known, so the parts of an upload grow with it, unless the store needs them equal."""

@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from databundle.base import storage
 from databundle.base.memory import release_freed
 from databundle.base.settings import batch_bytes, huge_bytes
 from databundle.execution.arena import Arena
@@ -104,13 +105,16 @@ def _work(arena: Arena, function: Callable[[Any], Any], slot: int) -> Any:
     return arena.stow(slot, function(arena.get(slot)))
 
 
-def _carry(arena: Arena, order: tuple[str, int, tuple[int, int, int] | None]) -> None:
-    """With no place to write from, it gives back the pages of the file that are on the disk."""
+def _carry(arena: Arena, order: tuple[str, int, tuple[int | str, int, int] | None]) -> None:
+    """Writes from a place in a slot or in a file. With none, it gives back the file's pages that are on the disk."""
     path, offset, place = order
     with open(path, "r+b") as file:
         if place:
+            source, start, stop = place
             file.seek(offset)
-            file.write(arena.part(*place))
+            file.write(
+                storage.read(source, start, stop) if isinstance(source, str) else arena.part(source, start, stop)
+            )
             file.flush()
         with contextlib.suppress(OSError):  # Starts the writing to disk here, so that a later fsync only waits for it.
             os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
@@ -173,6 +177,10 @@ class _Lane(Lane[Result]):
         if place := self._arena.find(data):
             self._porter.call((path, offset, place))
         return place is not None
+
+    def copy(self, path: str, offset: int, source: str, start: int, size: int) -> bool:
+        self._porter.call((path, offset, (source, start, start + size)))
+        return True
 
     def uncache(self, path: str) -> bool:
         self._porter.call((path, 0, None))

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from databundle.base import storage
 from databundle.base.storage import Checksum, Sink
 from databundle.run.parts import Part, Parts, Stretch, damaged
@@ -19,8 +21,9 @@ def join(store: Parts, parts: Sequence[Part], main: Sequence[Sink]) -> None:
         read: dict[str, Checksum] = {}
         for old, new in zip(outside, moved, strict=True):
             start, stretch = sink.tell(), old.stretches[key]
-            for block in _checked(f"{store.folder}/{stretch.file}", stretch, read.setdefault(stretch.file, Checksum())):
-                sink.write(block)
+            address = f"{store.folder}/{stretch.file}"
+            for offset, block in _checked(address, stretch, read.setdefault(stretch.file, Checksum())):
+                sink.copy(address, offset, block)
             new.stretches.append(Stretch(sink.name, start, sink.record))
         sink.sync()
         sink.uncache()
@@ -30,13 +33,14 @@ def join(store: Parts, parts: Sequence[Part], main: Sequence[Sink]) -> None:
         storage.remove(f"{store.folder}/{file}")
 
 
-def _checked(address: str, stretch: Stretch, read: Checksum) -> Iterator[bytes]:
-    """A stretch's bytes. `read` covers the file as far as it has been read."""
+def _checked(address: str, stretch: Stretch, read: Checksum) -> Iterator[tuple[int, memoryview]]:
+    """A stretch's bytes, mapped, and where they begin. `read` covers the file as far as it has been read."""
+    if (storage.size(address) or 0) < stretch.so_far["size"]:
+        raise damaged(address)
     for stop in (stretch.start, stretch.so_far["size"]):
-        while read.size < stop:
-            if not (block := storage.read(address, read.size, min(read.size + storage.BLOCK_BYTES, stop))):
-                raise damaged(address)
+        while (offset := read.size) < stop:
+            block = np.memmap(address, np.uint8, "r", offset, min(storage.BLOCK_BYTES, stop - offset)).data
             read.update(block)
-            yield from [block] * (read.size > stretch.start)
+            yield from [(offset, block)] * (offset >= stretch.start)
     if read.record != stretch.so_far:
         raise damaged(address)

@@ -83,7 +83,7 @@ class PartWriting:
                 for lane in lanes:
                     threads.submit(work, lane)
                 if joins:
-                    self._join(finished())
+                    self._join(finished(), lanes[-1])
                 else:
                     list(finished())
             except BaseException as error:
@@ -91,10 +91,10 @@ class PartWriting:
                 threads.shutdown()
                 raise _first_cause(error, events)  # noqa: B904
 
-    def _join(self, partitions: Iterable[int]) -> None:
+    def _join(self, partitions: Iterable[int], lane: PassLane) -> None:
         with contextlib.ExitStack() as stack:
             assert self.name
-            main = self.open_sinks(self.name, stack)
+            main = self.open_sinks(self.name, stack, lane)
             for number in partitions:
                 join(self.parts, self.parts.read({number}), main)
 

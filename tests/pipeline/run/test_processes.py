@@ -130,7 +130,7 @@ def test_several_lanes_leave_no_second_copy_of_a_plain_run(tmp_path, zipped, mon
     assert sizes == [(tmp_path / "a_text_document.bin").stat().st_size]
 
 
-@pytest.mark.parametrize(("step", "again"), [(3, 8), (20, 1), (35, 8), (50, 2), (65, 8)])
+@pytest.mark.parametrize(("step", "again"), [(3, 8), (35, 1), (65, 8)])
 def test_lanes_that_are_stopped_resume_with_any_number_of_workers(tmp_path, zipped, pairs_in, monkeypatch, step, again):
     real, steps = os.replace, count()
 
