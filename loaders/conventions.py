@@ -63,6 +63,7 @@ class Conventions:
     recursive = True
     finds_splits = True
     keeps_bom = False
+    checks_content = True  # Whether a file is refused if it holds something else than its name says.
 
     def kind(self, name: str, format: str | None) -> Kind | None:
         """What a file is. `format` overrides its name, but for the compression or archive that the name shows."""

@@ -78,6 +78,7 @@ class Rules(Protocol):
     recursive: bool
     finds_splits: bool
     keeps_bom: bool
+    checks_content: bool
 
     def kind(self, name: str, format: str | None) -> Kind | None: ...
 
@@ -186,7 +187,7 @@ class Entry:
 def cut(entry: Entry) -> Pieces:
     kind, place = entry.kind, entry.source.place()
     with contextlib.ExitStack() as stack, reporting_damage(place, kind.format.name):
-        if not entry.is_range and not entry.options.conventions.keeps_bom:  # GPT-NeoX's take any text.
+        if not entry.is_range and entry.options.conventions.checks_content:
             refuse_lfs_pointer(entry.stream, entry.source, seeks=kind.format.seeks)
         if kind.compression:
             entry = replace(entry, stream=stack.enter_context(decompressed(entry.stream, kind.compression, place)))

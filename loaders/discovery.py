@@ -181,7 +181,7 @@ def missing_input(address: str) -> MissingInputError:
 
 def report(splits: Splits) -> None:
     """Say which files went where, and warn of any that is empty or read twice."""
-    if list(splits) != ["train"]:
+    if list(splits) != ["train"] and not in_command():  # The command has its own account.
         for name, inputs in splits.items():
             names = [base_name(each.file.address) for each in inputs[:10]]
             log.info("Split %s: %s", printable(name), some_names(names, len(inputs)))

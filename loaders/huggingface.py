@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UnavailableError
-from databundle.loaders.cards import CARD, from_card
 from databundle.loaders.conventions import Conventions
 from databundle.loaders.cutting import Options
-from databundle.loaders.declaration import Declared, Folder
-from databundle.loaders.declared import declared
+from databundle.loaders.declaring.cards import CARD, from_card
+from databundle.loaders.declaring.declaration import Declared, Folder
+from databundle.loaders.declaring.declared import declared
+from databundle.loaders.declaring.hub_cache import current_snapshot
+from databundle.loaders.declaring.saved_datasets import DICT_INDEX, STATE, from_saved
 from databundle.loaders.files import File, absolute, list_folder, look_up, open_file
-from databundle.loaders.hub_cache import current_snapshot
-from databundle.loaders.saved_datasets import DICT_INDEX, STATE, from_saved
 
 PREFIX = "hf:"
 CC100 = "eson/cc100-samples"  # What the short name cc100-LANG stands for.

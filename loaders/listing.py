@@ -9,8 +9,8 @@ from databundle.base.errors import InputError
 from databundle.loaders.choosing import names, splits
 from databundle.loaders.choosing.chooser import Chooser, entry_for, is_code, is_document
 from databundle.loaders.cutting import Kind, Options, Scope
-from databundle.loaders.declaration import Declared
-from databundle.loaders.declared import declared
+from databundle.loaders.declaring.declaration import Declared
+from databundle.loaders.declaring.declared import declared, has_table_log
 from databundle.loaders.files import File, is_web, open_file
 from databundle.loaders.formats.archives import ZIP, zip_listing
 from databundle.loaders.formats.catalog import KNOWN
@@ -45,7 +45,6 @@ class Listing:
     def __init__(self, place: str, options: Options, split: str | None, *, is_alone: bool) -> None:
         self._place, self._options, self._split, self._is_alone = place, options, split, is_alone
         self._has_splits = options.conventions.finds_splits and not is_code(options)
-        self._may_declare = self._has_splits and not options.include
         self.left_out: dict[str, LeftOut] = {}  # By relative path.
         self.matched: set[str] = set()  # The globs that have met a file.
         self.has_unlisted = False  # Whether there are archives whose members are still unknown.
@@ -78,8 +77,8 @@ class Listing:
                 name: [self._declared_input(files[path], path, found.options) for path in paths]
                 for name, paths in found.splits.items()
             }
-        if not is_folder and self._may_declare and any("_delta_log/" in path for path in files):
-            raise InputError(f"{self._place} matches a Delta table, whose log says which files count. Give its folder.")
+        if not is_folder and self._has_splits and has_table_log(files):
+            raise InputError(f"{self._place} matches a table whose log says which files count. Give its folder.")
         kinds = chooser.choose_all({path: file.size for path, file in files.items()})
         for path in [path for path, reason in chooser.left_out.items() if reason in (names.NOT_A_FILE, names.UNKNOWN)]:
             if path in files and files[path].size < 0 and not is_code(self._options):
@@ -104,16 +103,27 @@ class Listing:
     def _declared(
         self, paths: Mapping[str, object], read: Callable[[str], bytes], place: str, chooser: Chooser, root: str
     ) -> Declared | None:
-        if not self._may_declare or not (found := declared(paths, read, self._options, place)):
+        """--include and --exclude choose among the declared files. An --include of other files overrides a card."""
+        include, exclude = self._options.include, self._options.exclude
+        may_override = bool(include) and not has_table_log(paths)
+        try:
+            found = declared(paths, read, self._options, place) if self._has_splits else None
+        except InputError:
+            if not may_override:
+                raise
             return None
+        if not found:
+            return None
+        listed = [path for its in found.splits.values() for path in its]
+        unasked = {path for path in listed if not chooser.matching(include, path)} if include else set()
+        if may_override and not set(include) <= chooser.matched:
+            return None
+        excluded = {path for path in listed if chooser.matching(exclude, path)} if exclude else set()
         chooser.left_out |= found.left_out
-        for path in (path for its in found.splits.values() for path in its) if self._options.exclude else ():
-            if chooser.matching(self._options.exclude, path):
-                chooser.left_out[path] = names.EXCLUDED
-        kept = {
-            name: [path for path in its if chooser.left_out.get(path) != names.EXCLUDED]
-            for name, its in found.splits.items()
-        }
+        chooser.left_out |= dict.fromkeys(sorted(unasked), names.NOT_INCLUDED)
+        chooser.left_out |= dict.fromkeys(sorted(excluded), names.EXCLUDED)
+        gone = unasked | excluded
+        kept = {name: [path for path in its if path not in gone] for name, its in found.splits.items()}
         if not any(kept.values()):
             raise chooser.no_data()
         self._note(chooser, root)

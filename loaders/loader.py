@@ -7,9 +7,9 @@ from typing import Any
 
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log, printable
+from databundle.loaders.choosing.globs import some_names
 from databundle.loaders.discovery import MissingInputError, Path, missing_input
 from databundle.loaders.files import absolute
-from databundle.loaders.formats.archives import some_names
 from databundle.loaders.loading import ALL_COLUMNS, load
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet

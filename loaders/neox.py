@@ -63,6 +63,7 @@ class NeoX(Conventions):
     recursive = False
     finds_splits = False
     keeps_bom = True
+    checks_content = False
 
     def kind(self, name: str, format: str | None) -> Kind | None:
         """A file that GPT-NeoX would refuse is read by our own rules."""

@@ -10,7 +10,7 @@ from databundle.loaders.choosing.chooser import Chooser, is_code, is_document
 from databundle.loaders.choosing.names import NOT_INCLUDED
 from databundle.loaders.choosing.splits import TRAIN, Tally
 from databundle.loaders.cutting import Entry, Kind
-from databundle.loaders.declared import declared
+from databundle.loaders.declaring.declared import declared, has_table_log
 
 
 def relative(member: str) -> str:
@@ -27,7 +27,7 @@ class Members:
         self._chooser = Chooser(self._place, options, archive.kind, archive.path)
         self._tally = Tally()
         self._has_splits = options.conventions.finds_splits and not is_code(options) and not archive.scope.is_listed
-        self.may_declare = self._has_splits and not options.include
+        self.may_declare = self._has_splits
 
     def choose_all(self, sizes: Mapping[str, int]) -> dict[str, Kind]:
         conventions, wanted = self._options.conventions, self._archive.scope.members
@@ -54,6 +54,8 @@ class Members:
 
     def check_declaration(self, paths: Collection[str], read: Callable[[str], bytes]) -> None:
         """Refuse if a card or a table's log among the members asks for something else than their names do."""
+        if self._options.include and not has_table_log(paths):
+            return
         try:
             found = declared(paths, read, self._options, self._place)
             agrees = found is None or (
@@ -67,11 +69,13 @@ class Members:
         if not agrees:
             raise InputError(
                 f"{self._place} holds a dataset that lists its own files, as a card, the Hub's cache, save_to_disk and "
-                "Delta do. Unpack it and give the folder, or choose the members with --include."
+                "Delta do. Unpack it and give the folder"
+                + ("." if has_table_log(paths) else ", or choose the members with --include.")
             )
 
     def _excluded(self, paths: Collection[str]) -> list[str]:
-        return [path for path in paths if self._chooser.matching(self._options.exclude, path)]
+        include, exclude, matching = self._options.include, self._options.exclude, self._chooser.matching
+        return [path for path in paths if matching(exclude, path) or (include and not matching(include, path))]
 
     def finish(self) -> Counter[str]:
         """The members that were left out, by reason."""

@@ -11,7 +11,6 @@ from typing import IO, Any, Self, cast
 from databundle.arrays.batch import Batch
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes, core_count
-from databundle.loaders.choosing.globs import some_names as some_names
 from databundle.loaders.choosing.members import Members, relative
 from databundle.loaders.cutting import (
     Entry,

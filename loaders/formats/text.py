@@ -33,7 +33,7 @@ _UP_TO_BLANK_LINE = re.compile(rb".*\n[ \t]*\n", re.DOTALL)
 
 def _cut(entry: Entry) -> Iterator[Piece]:
     options, blocks = entry.options, text_blocks(entry)
-    if not entry.start and not options.conventions.keeps_bom:  # Conventions that keep even that take any text.
+    if not entry.start and options.conventions.checks_content:
         head, blocks = with_head(blocks, HEAD_BYTES)
         check_text(head, entry)
     cut = partial(cut_blocks, blocks, _parse_split, entry.source, "Check --split-docs or --doc-separator.")

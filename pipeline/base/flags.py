@@ -62,7 +62,10 @@ IN_PYTHON = {
 
 _QUOTED = r"""(?<!\w)b?(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`)"""
 _PATH = r"/.*?(?=[.,:;]\s| \(|$)"  # It may hold spaces, so it lasts as long as its clause.
-_CHOICE = r"skip|stop|match|text|reference|ray|line|paragraph|rawtsv|[ct]sv|parquet|jsonl?(?:\.gz)?|utf-\w+(?:-[lb]e)?"
+_CHOICE = (
+    r"skip|stop|match|text|reference|ray|line|paragraph|double|backslash|utf-\w+(?:-[lb]e)?|rawtsv|[ct]sv|parquet"
+    r"|jsonl?(?:\.gz)?|mediawiki|wikiextractor|wet|code|arrow|zip|tar|gz|zst|bz2|xz"
+)
 _END = r"(?=[.,:;?)]*(?:\s|$))"
 _PHRASE = "|".join(map(re.escape, sorted(IN_PYTHON, key=len, reverse=True)))
 _PARTS = (

@@ -120,7 +120,7 @@ class PairPlan:
     def detached(self) -> "PairPlan":
         """The same plan with its blocks drawn, and only the names that they use: fit to hand to a worker."""
         blocks = list(self.blocks)
-        files, sources = {}, {}
+        files, sources = dict[int, str](), dict[int, str]()
         for block in blocks:
             real = block["file"] != PADDING
             files |= {n: self.token_files[n] for n in np.unique(block["file"][real]).tolist()}

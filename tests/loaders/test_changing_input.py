@@ -83,7 +83,8 @@ def aged(path):
 def test_a_change_in_the_middle_of_reading_is_named(name, change, write, monkeypatch):
     monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "30000")
     path = aged(write(name, FILES[name]))
-    batches = reading.batches(recipe_of(load(path, split_docs="line", on_error="skip")["train"]), 1)
+    bundle = load(path, format="text" if name == "a.txt" else None, split_docs="line", on_error="skip")
+    batches = reading.batches(recipe_of(bundle["train"]), 1)
     next(batches)
     change(path)
     with pytest.raises(UnsoundWorkError, match=f"{name} has changed"):

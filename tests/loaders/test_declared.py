@@ -169,6 +169,21 @@ def test_a_delta_table_in_a_subfolder(delta):
     assert "Delta" in left_out(bundle)[f"{folder}/t/a.parquet"]
 
 
+def test_include_chooses_among_the_live_files_of_a_table(delta, tmp_path):
+    folder = delta([action("add", "a"), action("add", "b%20c")], [action("remove", "a")])
+    assert contents(load(folder, include="*.parquet")) == {"train": ["b c"]}
+    with pytest.raises(InputError, match="no data files"):
+        load(folder, include="a.parquet")
+    with pytest.raises(InputError, match=r"Unpack it and give the folder.$"):
+        contents(load(shutil.make_archive(tmp_path / "packed", "tar", folder), include="*.parquet"))
+
+
+def test_include_keeps_the_splits_of_a_card_unless_it_names_other_files(tree):
+    folder = tree("a/1.jsonl", "b/1.jsonl", "c/1.jsonl", card=[config("default", {"train": "a/*", "test": "b/*"})])
+    assert contents(load(folder, include="*.jsonl")) == {"train": ["a/1.jsonl"], "test": ["b/1.jsonl"]}
+    assert contents(load(folder, include="c/*")) == {"train": ["c/1.jsonl"]}
+
+
 @pytest.mark.parametrize(
     ("added", "options", "problem"),
     [

@@ -1,7 +1,7 @@
 """What `save_to_disk` of Hugging Face's `datasets` writes."""
 
 from databundle.base.errors import InputError
-from databundle.loaders.declaration import Declared, Folder
+from databundle.loaders.declaring.declaration import Declared, Folder
 
 DICT_INDEX, STATE = "dataset_dict.json", "state.json"
 

@@ -6,22 +6,22 @@ from dataclasses import replace
 from functools import partial
 
 from databundle.base.errors import InputError
-from databundle.loaders.cards import CARD, from_card, repeats_the_names
 from databundle.loaders.choosing import globs, names
 from databundle.loaders.choosing.splits import mark_of
 from databundle.loaders.cutting import Options
-from databundle.loaders.declaration import Declared, Folder
-from databundle.loaders.delta import LOG, from_delta, unreadable_table
-from databundle.loaders.hub_cache import SNAPSHOT, current_snapshot
-from databundle.loaders.saved_datasets import DICT_INDEX, STATE, from_saved
-
-__all__ = ["Declared", "declared"]
+from databundle.loaders.declaring.cards import CARD, from_card, repeats_the_names
+from databundle.loaders.declaring.declaration import Declared, Folder
+from databundle.loaders.declaring.delta import LOG, from_delta, unreadable_table
+from databundle.loaders.declaring.hub_cache import SNAPSHOT, current_snapshot
+from databundle.loaders.declaring.saved_datasets import DICT_INDEX, STATE, from_saved
 
 _BUNDLE_DATA = r"data-[0-9a-f]{32}/"
 # What follows the name of such a folder, in paths that are joined by NUL.
+_TABLE_SIGNS = (LOG, r"\.hoodie/", r"metadata/[^/\0]*\.metadata\.json")
+_TABLE_LOGS = "|".join(_TABLE_SIGNS)
 _SIGNS = [
     *(re.escape(name) + "\0" for name in (CARD, DICT_INDEX, STATE, "bundle.json")),
-    *(LOG, SNAPSHOT, r"\.hoodie/", r"metadata/[^/\0]*\.metadata\.json"),
+    *(SNAPSHOT, *_TABLE_SIGNS),
 ]
 _INPUTS_SHOWN = 6
 
@@ -37,6 +37,11 @@ def declared(paths: Collection[str], read: Callable[[str], bytes], options: Opti
         return from_saved(folder)
     wanted = [root for root in roots if not all(_is_excluded(folder, path) for path in folder.under(root))]
     return _among(folder, wanted)
+
+
+def has_table_log(paths: Collection[str]) -> bool:
+    """Such a table keeps files that no longer count, which no name gives away."""
+    return bool(re.search(_TABLE_LOGS, "\0".join(paths)))
 
 
 def _roots(paths: Collection[str]) -> list[str]:

@@ -11,7 +11,7 @@ from databundle.base.errors import DataBundleError, InputError
 from databundle.base.terminal import log
 from databundle.loaders.choosing.splits import ORDER, mark_of
 from databundle.loaders.cutting import Options
-from databundle.loaders.declaration import Declared, Folder
+from databundle.loaders.declaring.declaration import Declared, Folder
 
 CARD = "README.md"
 

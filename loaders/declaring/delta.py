@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from databundle.base.errors import InputError
-from databundle.loaders.declaration import Declared, Folder
+from databundle.loaders.declaring.declaration import Declared, Folder
 
 LOG = "_delta_log/"
 

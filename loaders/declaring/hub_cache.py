@@ -3,7 +3,7 @@
 import re
 
 from databundle.base.errors import InputError
-from databundle.loaders.declaration import Folder
+from databundle.loaders.declaring.declaration import Folder
 
 SNAPSHOT = r"snapshots/[0-9a-f]{40}/"
 

@@ -1,0 +1,1 @@
+"""Folders that say themselves which of their files are data."""
