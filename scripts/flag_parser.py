@@ -4,7 +4,13 @@ import argparse
 from typing import Any
 
 # The flags that each release after the first has added, oldest first.
-_ADDED = ({"--dry-run", "--escape", "--exclude", "--headers", "--include", "--records-key"},)
+_ADDED = (
+    {
+        *("--dry-run", "--escape", "--exclude", "--headers", "--include", "--records-key"),
+        *("--dropped", "--filter", "--keep-languages", "--language-threshold", "--mask-pii", "--min-length"),
+        *("--score", "--where"),
+    },
+)
 
 
 def _release(flag: str) -> int:

@@ -1,0 +1,1 @@
+"""The quality filter, with one rule set to a file."""
