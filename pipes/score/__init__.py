@@ -1,0 +1,1 @@
+"""A classifier's score as a field."""
