@@ -94,6 +94,8 @@ class Origin:
     shelves: tuple[Shelf, ...] = field(default=(), repr=False)  # Objects must live as long as the cells for them.
     # The loader's check of `files`. It may hold credentials, which their names do not.
     check_files: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    # Where the loader may have left fields unread: some rows of the input with all that they have.
+    sample: Callable[[], Iterator[Batch]] | None = field(default=None, repr=False, compare=False)
 
     def check_unchanged(self) -> None:
         """Raise if a file no longer has the size and fingerprint that `load` saw. Rows already held need no file."""

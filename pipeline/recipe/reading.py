@@ -7,9 +7,10 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
-from databundle.arrays.batch import Batch
+from databundle.arrays.batch import Batch, Counts
 from databundle.arrays.spill import spill
 from databundle.base.settings import cache_folder
 from databundle.recipe.moves import Packing, Sharding
@@ -44,7 +45,27 @@ def ready_batches(recipe: Recipe) -> list[Batch] | None:
 def batches(recipe: Recipe, workers: int | None = None) -> Iterator[Batch]:
     """Every row, in order."""
     ready = ready_batches(recipe)
-    yield from route_of(recipe, workers).batches(workers) if ready is None else ready
+    yield from _checked(recipe, route_of(recipe, workers).batches(workers)) if ready is None else ready
+
+
+def check_counts(recipe: Recipe, counts: Counts) -> None:
+    """Let each step see the counts of the whole input."""
+    for each in recipe.lineage():
+        if each.last_step and each.before:
+            each.last_step.check_counts(counts, partial(_sample, each.before))
+
+
+def _sample(recipe: Recipe) -> Iterator[Batch]:
+    yield from first_rows(recipe, 64)
+    yield from recipe.origin.sample() if recipe.origin.sample else ()
+
+
+def _checked(recipe: Recipe, all_batches: Iterable[Batch]) -> Iterator[Batch]:
+    counts: Counts = Counter()
+    for batch in all_batches:
+        counts.update(batch.counts)
+        yield batch
+    check_counts(recipe, counts)
 
 
 def kept_batches(recipe: Recipe) -> list[Batch]:
@@ -86,7 +107,7 @@ def is_unmoved(recipe: Recipe) -> bool:
 
 def _keep(recipe: Recipe, repaired: frozenset[str]) -> list[Batch]:
     if recipe.cache.batches is None or not recipe.cache.serves(repaired):
-        recipe.cache.batches = spill(route_of(recipe, repaired=repaired).batches())
+        recipe.cache.batches = spill(_checked(recipe, route_of(recipe, repaired=repaired).batches()))
         recipe.cache.repaired = repaired
     return recipe.cache.batches
 
@@ -113,7 +134,8 @@ def count_rows(recipe: Recipe) -> int:
     stages = route.all_stages
     # A repair decides whether a damaged record counts as a row.
     deciding = [n for n, stage in enumerate(stages, 1) if stage.drops_rows or stage.repairs or stage is route.side]
-    return sum(map(len, replace(route.as_pass(), stages=stages[: max(deciding, default=0)]).batches()))
+    shortened = replace(route.as_pass(), stages=stages[: max(deciding, default=0)])
+    return sum(map(len, _checked(recipe, shortened.batches())))
 
 
 def first_rows(recipe: Recipe, count: int, *, chunks: int | None = None, most_bytes: float = math.inf) -> list[Batch]:

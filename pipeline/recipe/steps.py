@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from databundle.arrays.batch import Batch
+from databundle.arrays.batch import Batch, Counts
 from databundle.arrays.ids import Offsets
 from databundle.arrays.schema import Schema, rewritten
 from databundle.layout.spans import Spans
@@ -44,6 +44,9 @@ class Step:
     def name_before(self, name: str) -> str:
         """What a field was called before this step renamed it."""
         return name
+
+    def check_counts(self, counts: Counts, sample: Callable[[], Iterable[Batch]]) -> None:
+        """Raise what only the end of the input can show. `sample` reads some rows as they were before this step."""
 
 
 class Stage(Step, ABC):

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import xxhash
 
-from databundle.arrays.batch import DOCUMENT_LENGTHS
+from databundle.arrays.batch import DOCUMENT_LENGTHS, Counts
 from databundle.arrays.cells import has_boxes
 from databundle.arrays.digests import digest
 from databundle.arrays.ids import is_list
@@ -118,6 +119,11 @@ class Job:
     def check_inputs(self) -> None:
         for origin in self.origins:
             origin.check_unchanged()
+
+    def check_counts(self, counts: Iterable[Counts]) -> None:
+        total: Counts = sum(counts, Counter())
+        for recipe in (recipe for each in self.passes for recipe in each.splits.values()):
+            reading.check_counts(recipe, total)
 
     @property
     def names_splits(self) -> bool:
