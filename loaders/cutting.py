@@ -101,6 +101,7 @@ class Options:
     format: str | None = None
     keys: tuple[str, ...] = ("text",)
     columns: tuple[tuple[str, str], ...] = ()  # Pairs of a key in the input and its field.
+    optional: tuple[str, ...] = ()  # Keys that a record may lack. Each names its field.
     all_columns: bool = False  # A record may then lack a column. With no `columns`, each batch has what it meets.
     headers: tuple[str, ...] | None = None
     delimiter: str | None = None
@@ -135,7 +136,7 @@ class Options:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return (*self.keys, *(name for _, name in self.columns))
+        return (*self.keys, *(name for _, name in self.columns), *self.optional)
 
     @property
     def required(self) -> tuple[str, ...]:

@@ -1,14 +1,16 @@
 """`load`: from paths to a bundle whose splits are read when they are needed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from typing import Any, Literal
 
+from databundle.arrays.batch import Batch
 from databundle.arrays.schema import schema_of
 from databundle.base.addresses import is_remote, redact
-from databundle.base.errors import UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.loaders import saved_bundles
 from databundle.loaders.conventions import Conventions, named_kind
 from databundle.loaders.cutting import Kind, Options
@@ -27,6 +29,7 @@ Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
 
 DEFAULT_MAX_ERRORS = 1000
 ALL_COLUMNS = "*"
+_SAMPLED_PARTITIONS, _SAMPLED_BYTES = 8, 1 << 20
 _SET_BY_CARDS = ("split_docs", "delimiter", "headers", "encoding", "records_key")
 _CONVENTIONS = {None: Conventions(), "neox": NeoX()}
 
@@ -50,15 +53,16 @@ def load(
     exclude: str | Sequence[str] = (),
     escape: Literal["double", "backslash"] | None = None,
     records_key: str | None = None,
+    optional_columns: str | Sequence[str] = (),
 ) -> DataBundle:
     """Find the input now, and read it in place whenever its rows are needed.
 
     `paths` is a file, folder, glob, URL or `hf:NAME[:CONFIG]`, several of them, or a dict from split names to those.
     It may also be one saved bundle or one run's shards, which come with all their fields.
     `json_keys` names the text fields (`text`). `columns` adds fields of any type: names, a dict from keys to new
-    names, or "*" for all, which reads the input once to find them. `headers` names the columns of a CSV file that
-    has no header row. What a run writes at `output_prefix` is never taken for input. `include` and `exclude` are
-    globs that choose among the files of folders and archives.
+    names, or "*" for all, which reads the input once to find them. `optional_columns` are None where a record
+    lacks them. `headers` names the columns of a CSV file that has no header row. What a run writes at `output_prefix`
+    is never taken for input. `include` and `exclude` are globs that choose among the files of folders and archives.
     """
     if conventions not in _CONVENTIONS:
         raise UsageError(f"conventions is 'neox' or None, not {conventions!r}.")
@@ -78,6 +82,7 @@ def load(
     all_columns = columns == ALL_COLUMNS
     renamed = dict(columns) if isinstance(columns, Mapping) else {key: key for key in _names(columns)}
     keys = _names(json_keys) if json_keys is not None else () if all_columns else ("text",)
+    optional = () if all_columns else dict.fromkeys(_names(optional_columns))
     options = Options(
         conventions=_CONVENTIONS[conventions],
         format=format,
@@ -85,6 +90,7 @@ def load(
         columns=()
         if all_columns
         else tuple(pair for pair in renamed.items() if pair not in zip(keys, keys, strict=True)),
+        optional=tuple(key for key in optional if key not in keys and renamed.get(key) != key),
         all_columns=all_columns,
         headers=_names(headers) if headers else None,
         delimiter=delimiter,
@@ -108,6 +114,7 @@ def load(
     chosen = {
         "format": format,
         "columns": ALL_COLUMNS if all_columns else dict(options.columns),
+        "optional_columns": list(options.optional),
         "headers": list(options.headers or ()),
         "delimiter": delimiter,
         "encoding": None if options.is_utf8 else encoding,
@@ -202,4 +209,19 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
     files = tuple(InputFile(each.file.name, each.file.size, _fingerprint(each, options, origin)) for each in inputs)
     formats = tuple(_format_name(each.kind) for each in inputs)
     check = partial(check_unchanged, [each.file for each in inputs])
-    return Recipe(plan(inputs), schema_of(fields), replace(origin, files=files, formats=formats, check_files=check))
+    sample = None if options.all_columns else partial(_sample, inputs)
+    origin = replace(origin, files=files, formats=formats, check_files=check, sample=sample)
+    return Recipe(plan(inputs), schema_of(fields), origin)
+
+
+def _sample(inputs: Sequence[Input]) -> Iterator[Batch]:
+    """Rows from several places in the input, with every field that they have."""
+    widened = {old: replace(old, all_columns=True, columns=(), optional=()) for old in {i.options for i in inputs}}
+    partitions = plan([each._replace(options=widened[each.options]) for each in inputs])
+    for partition in partitions[:: -(len(partitions) // _SAMPLED_PARTITIONS + 1)]:
+        with contextlib.suppress(InputError):  # Of columns that nobody has asked for.
+            room = _SAMPLED_BYTES
+            for chunk in partition.chunks():
+                yield chunk.read()
+                if (room := room - chunk.nbytes) <= 0:
+                    break

@@ -17,6 +17,7 @@ from databundle.loaders.cutting import Options
 TEXT = pa.large_string()
 TEXTS = pa.large_list(TEXT)
 ABSENT: Any = object()
+EXACT = 2**53  # A float holds every whole number below this.
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NAMES_SHOWN = 20
@@ -198,11 +199,13 @@ class RowBuilder:
         for key, value in values.items():
             if value is ABSENT:
                 raise Refused("missing key", _missing_key(record, key, options))
-        row = {key: as_text(values[key], key, options) for key in options.keys}
+        row: dict[str, Any] = {key: as_text(values[key], key, options) for key in options.keys}
         if options.all_columns:
             if any(key.startswith(HIDDEN) or _SURROGATE.search(key) for key in record):
                 raise Refused("not text", "A key is not text, and cannot name a field. List the columns to read.")
             return row | {key: value for key, value in record.items() if key not in row}
+        for key in options.optional:
+            row[key] = None if (value := value_at(record, key)) is ABSENT else value
         return row | {name: values[key] for key, name in options.columns}
 
     def batch(self) -> Batch:
@@ -213,9 +216,17 @@ class RowBuilder:
         met = (name for row in self._rows for name in row) if options.all_columns and not options.columns else ()
         for name in dict.fromkeys([*options.fields, *met]):
             if name not in columns:
-                columns[name] = to_column([row.get(name) for row in self._rows])
+                cells = [row.get(name) for row in self._rows]
+                columns[name] = to_column(_one_kind_of_number(cells) if name in options.optional else cells)
         sources, lines = np.array(self._places, np.int64).reshape(-1, 2).T
         return placed(columns, list(self._sources), sources, lines, self._bad)
+
+
+def _one_kind_of_number(cells: list[Any]) -> list[Any]:
+    """Whole numbers among fractions become floats, as in Arrow's parser, if that changes no value."""
+    if set(map(type, cells)) - {type(None)} != {int, float} or any(cell and abs(cell) >= EXACT for cell in cells):
+        return cells
+    return [None if cell is None else float(cell) for cell in cells]
 
 
 def text_columns(name: str, documents: Sequence[str | list[str]]) -> dict[str, pa.Array]:

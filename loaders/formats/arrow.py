@@ -1,5 +1,6 @@
 """Arrow files and streams, and the way from any Arrow table to a batch."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
@@ -61,6 +62,9 @@ def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
                 "Name one that does with --json-keys; a dotted key reaches into a struct, or a list of structs."
             )
         paths[name] = path
+    for key in options.optional:
+        with contextlib.suppress(InputError):
+            paths[key] = _find(key, schema, entry)[0]
     taken = list(paths.values())
     return paths | {name: [name] for name in schema.names if options.all_columns and [name] not in taken}
 

@@ -226,7 +226,7 @@ def _bad_quotes(error: csv.Error, delimiter: str, entry: Entry, lines: _Lines) -
 def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
     """The position of each column that is read."""
     options, place, wanted = entry.options, entry.source.place(line), {}
-    for key in options.required:
+    for key in (*options.required, *(key for key in options.optional if find_column(key, header))):
         if not (found := find_column(key, header)):
             raise _no_column(header, entry, line)
         if len(found) > 1:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,13 @@ from databundle.loaders.blocks import (
     text_blocks,
 )
 from databundle.loaders.cutting import Entry, Format, Options, Piece
+from databundle.loaders.formats import json_columns
 from databundle.loaders.limits import MAX_NESTING
 from databundle.loaders.records import TEXT, TEXTS, Refused, RowBuilder, has_nulls, invalid_bytes, placed
 
 _TOO_DEEP = ("nested too deeply", f"The record is nested deeper than the limit of {MAX_NESTING} levels.")
 _SAMPLE_BYTES = 1 << 20
+_SAMPLE_RECORDS = 50
 _LONGEST_ESCAPE_RUN = 200
 _WORD = r"(?:null|true|false|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)[,}\] \t]"
 _STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
@@ -106,23 +109,39 @@ def parse_with_arrow(pieces: Sequence[Piece], options: Options) -> Batch | None:
         return None
     sample = _record(joined.data[starts[0] : ends[0]], options) if ends[0] - starts[0] < _SAMPLE_BYTES else None
     schema = pa.schema(_fields([key.split(".") for key in options.keys], sample))
-    has_other_keys = isinstance(sample, dict) and len(sample) > len(schema)
+    has_other_keys = bool(options.optional) or (isinstance(sample, dict) and len(sample) > len(schema))
     table = None if has_other_keys else _read(joined.data, schema, "error")
     if table is None:
-        table = _read(joined.data, schema, "ignore")
+        schemas = json_columns.schemas(schema, options, partial(_records_naming, joined.data, options))
+        tables = (_read(joined.data, each, "ignore") for each in schemas)
+        table = next((each for each in tables if each is not None), None)
         if table is None or not _ignored_parts_are_json(joined):
             return None
     if table.num_rows != len(starts):
         return None
+    table = table.drop_columns([key for key in options.optional if "." in key])
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
-    if sorted(table.column_names) != sorted(options.keys):
+    if sorted(table.column_names) != sorted(options.fields):
         return None
     columns = {key: _whole(table[key]) for key in options.keys}
     if any(map(has_nulls, columns.values())):  # Arrow has refused invalid UTF-8 already.
         return None
     columns = {key: options.conventions.documents(column) for key, column in columns.items()}
-    return placed(columns, *joined.places(starts, newlines), ())
+    optional = {key: table[key].combine_chunks() for key in options.optional}
+    if not all(map(json_columns.is_exact, optional.values())):
+        return None
+    return placed(columns | optional, *joined.places(starts, newlines), ())
+
+
+def _records_naming(data: Bytes, options: Options, name: str) -> Iterator[Any]:
+    """The first few records in which a name stands in quotes. Each starts with "{" and has a line end."""
+    quoted, end = json.dumps(name, ensure_ascii=False).encode(errors="replace"), 0
+    for _ in range(_SAMPLE_RECORDS):
+        if (at := data.find(quoted, end)) < 0:
+            return
+        start, end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at)
+        yield _record(data[start:end], options)
 
 
 def _read(data: Bytes, schema: pa.Schema, other_keys: str) -> pa.Table | None:
