@@ -6,9 +6,13 @@ from databundle.pipes.ernie_reader import ErnieTextFieldReader
 from databundle.pipes.field_reader import FieldReader
 from databundle.pipes.fix_text.pipe import FixText
 from databundle.pipes.index_words import IndexWords
+from databundle.pipes.keep_languages import KeepLanguages
+from databundle.pipes.mask_pii import MaskPII
+from databundle.pipes.min_length import MinLength
 from databundle.pipes.pack import Pack
 from databundle.pipes.pad import Pad
 from databundle.pipes.pipe import Pipe
+from databundle.pipes.score.pipe import Score
 from databundle.pipes.shard import Shard
 from databundle.pipes.shuffle import Shuffle
 from databundle.pipes.split import Split
@@ -16,6 +20,7 @@ from databundle.pipes.split_sentences import SplitSentences
 from databundle.pipes.token_penalty import get_token_penalty_once
 from databundle.pipes.tokenize import Tokenize
 from databundle.pipes.truncate import Truncate
+from databundle.pipes.where.pipe import Where
 
 __all__ = [
     "AppendEOD",
@@ -24,14 +29,19 @@ __all__ = [
     "FieldReader",
     "FixText",
     "IndexWords",
+    "KeepLanguages",
+    "MaskPII",
+    "MinLength",
     "Pack",
     "Pad",
     "Pipe",
+    "Score",
     "Shard",
     "Shuffle",
     "Split",
     "SplitSentences",
     "Tokenize",
     "Truncate",
+    "Where",
     "get_token_penalty_once",
 ]

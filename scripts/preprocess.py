@@ -4,6 +4,7 @@ examples:
   databundle preprocess --input enwik8.zip --tokenizer 20B
   databundle preprocess --input 'data/*.jsonl.zst' --tokenizer gpt2 --output-prefix out/web --ftfy
   databundle preprocess --input data/ --tokenizer 20B --split 98,1,1 --shuffle --shard-size 100M
+  databundle preprocess --input crawl/ --tokenizer 20B --keep-languages en --filter gopher-quality --min-length 50
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING
 
 from databundle.base.errors import UsageError
 from databundle.scripts import compat
+from databundle.scripts.curation_options import Curation, add_curation_arguments
 from databundle.scripts.input_options import add_input_arguments, default_prefix, load_input
 from databundle.scripts.tokenizer_options import (
     TOKENIZER_HELP,
@@ -47,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("repairing text").add_argument
     add("--ftfy", action="store_true", help="apply ftfy.fix_text first")
     add("--ftfy-profile", choices=("default", "encoding"), help="encoding repairs mojibake only; implies --ftfy")
+    add_curation_arguments(parser)
 
     add = parser.add_argument_group("arranging for training, done in this order").add_argument
     add("--split", metavar="SHARES", help="train,valid,test, such as 98,1,1, by a hash of the text")
@@ -72,20 +75,21 @@ def run(args: argparse.Namespace) -> None:
     conventions = compat.translate(args)
     _refuse_contradictions(args)
     prefix = args.output_prefix or default_prefix(args)
-    bundle = load_input(args, output_prefix=prefix, **conventions.load_options)
+    curation = Curation(args)
+    bundle = load_input(args, output_prefix=prefix, optional_columns=curation.columns, **conventions.load_options)
     fields: dict[str, str] | list[str]
     stored_ids = _field_of_ids(bundle, args, has_tokenizer=bool(conventions.tokenizer or args.tokenizer))
     if args.dry_run:
-        for line in preview.dry_run(bundle, [stored_ids] if stored_ids else args.json_keys):
+        for line in preview.dry_run(bundle, [*([stored_ids] if stored_ids else args.json_keys), *curation.columns]):
             print(line)
         return
     if stored_ids:
-        pipes, hashed, ids = _pipes_for_ids(bundle, args, stored_ids), stored_ids, stored_ids
+        pipes, hashed, ids = _pipes_for_ids(bundle, args, curation, stored_ids), stored_ids, stored_ids
         fields = [stored_ids]
     else:
         keys = list(dict.fromkeys(args.json_keys))
         names = {key: _unused(IDS if len(keys) == 1 else f"{key}_{IDS}", key, bundle) for key in keys}
-        pipes, hashed, ids = _pipes_for_text(args, conventions, names), keys[0], names[keys[0]]
+        pipes, hashed, ids = _pipes_for_text(args, conventions, curation, names), keys[0], names[keys[0]]
         fields = names
     for pipe in [*pipes, *_arranging_pipes(args, hashed, ids)]:
         pipe.process(bundle)
@@ -147,28 +151,35 @@ def _unused(name: str, key: str, bundle: DataBundle) -> str:
     return name
 
 
-def _pipes_for_text(args: argparse.Namespace, conventions: compat.Conventions, names: dict[str, str]) -> list[Pipe]:
+def _pipes_for_text(
+    args: argparse.Namespace, conventions: compat.Conventions, curation: Curation, names: dict[str, str]
+) -> list[Pipe]:
     from databundle import load_tokenizer
     from databundle.pipes import FixText
 
     if not (conventions.tokenizer or args.tokenizer):
         raise UsageError(f"Name a tokenizer with --tokenizer: {TOKENIZER_HELP}.")
     tokenizer = conventions.tokenizer or load_tokenizer(args.tokenizer)
+    fixes = args.ftfy or args.ftfy_profile
+    repairs = {key: FixText(args.ftfy_profile or "default", field_name=key) for key in names if fixes}
     pipes: list[Pipe] = []
+    if curation.acts_on_text or args.where:  # Otherwise each key's steps stay together, as stored runs have them.
+        pipes, repairs = curation.text_pipes(list(names), list(repairs.values())), {}
     for key, field in names.items():
-        if args.ftfy or args.ftfy_profile:
-            pipes.append(FixText(args.ftfy_profile or "default", field_name=key))
+        pipes += [repairs[key]] if repairs else []
         pipes += conventions.text_pipes(key)
-        pipes.append(token_pipes(args, tokenizer, key, field, **conventions.tokenize_options))
+        filters = curation.length_pipes(field)
+        pipes.append(token_pipes(args, tokenizer, key, field, filters, **conventions.tokenize_options))
     return pipes
 
 
-def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace, ids: str) -> list[Pipe]:
+def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace, curation: Curation, ids: str) -> list[Pipe]:
     """For existing ids. Nothing may be known of their EOD, so one is added only when asked for."""
     from databundle import load_tokenizer
     from databundle.tokenizers import TokenVocabulary
 
-    if args.ftfy or args.ftfy_profile or args.add_bos or args.no_special_tokens or args.special_strings:
+    encodes = args.add_bos or args.no_special_tokens or args.special_strings
+    if args.ftfy or args.ftfy_profile or encodes or curation.acts_on_text:
         raise UsageError("The input is ids, tokenized already. Drop the flags that act on text.")
     if args.tokenizer:
         given, stored = load_tokenizer(args.tokenizer), bundle.vocabs.get(ids)
@@ -176,7 +187,8 @@ def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace, ids: str) -> li
             bundle.set_vocab(TokenVocabulary(given), ids)
         elif not isinstance(stored, TokenVocabulary) or stored.tokenizer.fingerprint != given.fingerprint:
             raise UsageError(f"These ids were not made with {args.tokenizer}. To change it, start from the text.")
-    return shaping_pipes(args, ids, append_eod=args.append_eod or args.eod_token is not None)
+    shaping = shaping_pipes(args, ids, append_eod=args.append_eod or args.eod_token is not None)
+    return [*curation.where_pipes(ids), *curation.length_pipes(ids), *shaping]
 
 
 def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pipe]:

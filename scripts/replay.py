@@ -1,5 +1,6 @@
 """Rebuilds the bundle that a manifest describes, by loading its input and applying its pipes again."""
 
+import inspect
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ class _Replayer:
             if isinstance(vocabulary, TokenVocabulary) and vocabulary.tokenizer.fingerprint in hashes:
                 arguments["tokenizer"] = vocabulary.tokenizer
         if name != "IndexWords":
-            _PIPES[name](**arguments).process(bundle)
+            _built(_PIPES[name], arguments).process(bundle)
             return
         # Its words were counted on rows that may since have been divided, or put in another order.
         pipe = _PIPES[name](**arguments | {"count_on": None})
@@ -122,6 +123,12 @@ class _Replayer:
         ]
         same = [each for each in stored if fingerprint_of(each) == step["vocabulary"]]
         pipe._index(bundle, same[0]) if same else pipe.process(bundle)
+
+
+def _built(pipe: Any, arguments: dict[str, Any]) -> Any:
+    """What a pipe takes as `*specs` is stored as a list under that name."""
+    starred = inspect.getfullargspec(pipe).varargs or ""
+    return pipe(*arguments.pop(starred, ()), **arguments)
 
 
 def _is_complete(inputs: Mapping[int, list[_Path]]) -> bool:

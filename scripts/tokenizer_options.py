@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from databundle.base.errors import UsageError
@@ -48,9 +49,14 @@ def add_tokenizer_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def token_pipes(
-    args: argparse.Namespace, tokenizer: Tokenizer, field_name: str, new_field_name: str, **tokenize_options: Any
+    args: argparse.Namespace,
+    tokenizer: Tokenizer,
+    field_name: str,
+    new_field_name: str,
+    filters: Sequence[Pipe] = (),
+    **tokenize_options: Any,
 ) -> Pipe:
-    """Tokenize, then what the flags ask of AppendEOD, Truncate and Pad.
+    """Tokenize, then `filters`, then what the flags ask of AppendEOD, Truncate and Pad.
 
     `tokenize_options` override the flags. Among them, `always_append_eod` is AppendEOD's `always`.
     """
@@ -65,7 +71,7 @@ def token_pipes(
         "special_strings": args.special_strings or "match",
     }
     pipe: Pipe = Tokenize(tokenizer, field_name=field_name, new_field_name=new_field_name, **options | tokenize_options)
-    for following in shaping:
+    for following in (*filters, *shaping):
         pipe |= following
     return pipe
 

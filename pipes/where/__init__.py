@@ -1,0 +1,1 @@
+"""Keeps rows by their fields."""
