@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import xxhash
-from numba.extending import is_jitted
+from numba.extending import is_jitted, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def reads(dtype: str, dimensions: int = 1) -> Any:
@@ -36,13 +37,14 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         # Numba names the cache after the function, and would notice changes in its own file only.
         function.__qualname__ += "_" + _fingerprint(function)
-        compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-        if argument_types:
-            # Numba tries the package's folder and then the user's cache folder. With neither, every run compiles.
-            with suppress(RuntimeError):
-                compiled.enable_caching()
-            compiled.compile(argument_types)
-            compiled.disable_compile()
+        if not argument_types:
+            return cast(Function, register_jitable(**_OPTIONS)(function))
+        compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+        # Numba tries the package's folder and then the user's cache folder. With neither, every run compiles.
+        with suppress(RuntimeError):
+            compiled.enable_caching()
+        compiled.compile(argument_types)
+        compiled.disable_compile()
         return cast(Function, compiled)
 
     return decorate
@@ -52,8 +54,8 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     """Of its file, and of the kernels and constants that the file has imported or computed so far."""
     digest = xxhash.xxh3_64(Path(inspect.getfile(function)).read_bytes() + Path(__file__).read_bytes())
     for name, value in function.__globals__.items():
-        if is_jitted(value):
-            digest.update(value.py_func.__qualname__.encode())
+        if is_jitted(value) or inspect.isfunction(value):
+            digest.update(value.__qualname__.encode())
         elif isinstance(value, np.ndarray | np.generic):
             digest.update(value.tobytes())
         elif isinstance(value, int | float | bytes | str) and not name.startswith("__"):

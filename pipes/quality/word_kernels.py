@@ -139,10 +139,16 @@ def _inner(shape: Bytes, start: int, at: int, stop: int) -> int:
 @kernel()
 def _mark_cuts(shape: Bytes, stop: int) -> None:
     start = 0
-    while start < stop and (size := _lead(shape, start, stop)):
+    while start < stop:
+        size = _lead(shape, start, stop)
+        if not size:
+            break
         shape[start] |= _CUT
         start += size
-    while size := _trail(shape, start, stop):
+    while start < stop:
+        size = _trail(shape, start, stop)
+        if not size:
+            break
         stop -= size
         shape[stop] |= _CUT
     at = stop if _is_address(shape, start, stop) else start
