@@ -9,6 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.drops import Cause
 from databundle.pipes.pipe import Pipe, add_step
 from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
@@ -26,6 +27,7 @@ class Filter(Pipe, Stage):
 
     field_name: str
     drops_rows = True
+    hint = ""  # A sentence on the likely cause, for the warning when it drops most of a file.
 
     @abstractmethod
     def judge(self, batch: Batch) -> Verdicts: ...
@@ -37,8 +39,9 @@ class Filter(Pipe, Stage):
         codes, reasons, edited, counts = self.judge(batch)
         for what, count in counts.items():
             batch = batch.counted(what, count, self.field_name)
-        if edited is not None:
-            batch = batch.with_field(self.field_name, edited)
-        for code, reason in enumerate(reasons, 1):
-            batch, codes = batch.dropping(codes == code, reason), codes[codes != code]
-        return batch
+        name = (self.describe() or {}).get("pipe", type(self).__name__)
+        causes = [Cause(reason, self.field_name, name, self.hint, rule=n) for n, reason in enumerate(reasons)]
+        kept = batch.dropping_for(codes, causes)  # First, so that the sizes are those of the text as it came.
+        if edited is None:
+            return kept
+        return kept.with_field(self.field_name, edited.filter(codes == 0) if len(kept) < len(batch) else edited)

@@ -5,6 +5,7 @@ Documents and tokens are numbered from 0. PREFIX may be one pair, as a trainer's
 examples:
   databundle inspect out/web
   databundle inspect out/web --doc 17
+  databundle inspect out/web --dropped "exact duplicate"
   databundle inspect out/web_train_00003_text_document --token-offset 52000000 --json
 """
 
@@ -13,6 +14,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from databundle.base.errors import UsageError
 from databundle.base.terminal import printable
 
 _IDS_SHOWN = 1000
@@ -22,6 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prefix", metavar="PREFIX", help="a run's --output-prefix, or one pair's path")
     parser.add_argument("--doc", type=int, metavar="N", help="show this document")
     parser.add_argument("--token-offset", type=int, metavar="K", help="show the text around this token")
+    parser.add_argument(
+        "--dropped",
+        nargs="?",
+        const="",
+        metavar="REASON",
+        help="count the dropped documents, or show some for a reason",
+    )
     parser.add_argument("--tokenizer", metavar="NAME", help="to decode shards that have no manifest")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
@@ -29,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from databundle import inspect_shards
 
+    if args.dropped is not None:
+        _show_dropped(args)
+        return
     found = inspect_shards(args.prefix, document=args.doc, token_offset=args.token_offset, tokenizer=args.tokenizer)
     if pages := [span for span in found.get("sources", ()) if span["unit"] == "page"]:
         _add_titles(pages, args.prefix)
@@ -36,6 +48,15 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(found))
     else:
         print(printable("\n".join(_figures(found) if "pairs" in found else _document(found))))
+
+
+def _show_dropped(args: argparse.Namespace) -> None:
+    from databundle.scripts.show_dropped import dropped_lines, find_dropped
+
+    if args.doc is not None or args.token_offset is not None:
+        raise UsageError("--dropped goes with neither --doc nor --token-offset, which show what was written.")
+    found = find_dropped(args.prefix, args.dropped)
+    print(json.dumps(found) if args.json else printable("\n".join(dropped_lines(found, args.prefix))))
 
 
 def _add_titles(pages: list[dict[str, Any]], prefix: str) -> None:

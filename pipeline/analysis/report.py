@@ -18,6 +18,8 @@ from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import counted, noun_for, progress_bar
 from databundle.run.summary import BAD_RECORDS
+from databundle.store.dropped import DROPPED_LIST, UNLISTED_BECAUSE, Loss, no_loss
+from databundle.store.manifest import KeyCounts, losses_of
 from databundle.tokenizers import Tokenizer, TokenVocabulary
 from databundle.tools import pair_checks
 from databundle.tools.stored_run import Prefix, StoredRun
@@ -97,7 +99,8 @@ def _key(review: Review) -> Iterator[Content]:
     yield _losses(survey)
     yield _commonest(survey)
     legend = "Each colour is a token; point at one for its id. A dotted line marks several that share a character."
-    yield _section("Sample documents", excerpts.samples(review), note=legend)
+    sample = "Only this section shows a sample; the figures above cover every document."
+    yield _section("Sample documents", excerpts.samples(review), note=f"{sample} {legend}")
 
 
 def _section(title: str, *content: Content, note: str = "") -> Html:
@@ -189,20 +192,38 @@ def _splits(survey: Survey) -> Html:
     return _section("Splits", table(["split", *_TOTALS, "padding", "shards"], rows), note=note)
 
 
-def _losses(survey: Survey) -> Html:
+def _losses(survey: Survey) -> Content:
     run, counts = survey.run, survey.counts
     if not (run.manifest and counts):
         return _section("Dropped and changed", tag("p.note", "Not recorded: these shards have no manifest."))
-    fates = {"read": counts["records_read"], "written": counts["written"]}
-    fates |= {f"dropped: {reason}": number for reason, number in counts["dropped"].items()} or {"dropped": 0}
-    rows = ([fate, figures.count(n), figures.share(n / (fates["read"] or 1))] for fate, n in fates.items())
+    losses = losses_of(run.manifest)
     notes = ["These are the counts of the whole run."] * (not run.is_whole)
+    if DROPPED_LIST in run.manifest["sidecars"]:
+        notes.append(f"{DROPPED_LIST}, in the run's .meta folder, has the places; inspect --dropped shows examples.")
+    if unlisted := sum(loss.get("unlisted", 0) for loss in losses.values()):
+        notes.append(f"The size, place and step of {counted(unlisted, 'record')} are unknown: {UNLISTED_BECAUSE}.")
     if BAD_RECORDS in run.manifest["sidecars"]:
         notes.append(f"Each bad record is listed in {BAD_RECORDS}, in the run's .meta folder.")
     changes = [[what, figures.count(number)] for what, number in counts["other"].items()]
     changed = table(["what", "count"], changes) if changes else tag("p.note", "Nothing.")
-    dropped = _section("Dropped", table(["records", "count", "share"], rows), note=" ".join(notes))
-    return tag("div.columns", dropped, _section("Changed and counted", changed))
+    funnel = table(["records", "count", "share", "text", "tokens", "left"], _funnel(counts, losses))
+    return [_section("From read to written", funnel, note=" ".join(notes)), _section("Changed and counted", changed)]
+
+
+def _funnel(counts: KeyCounts, losses: Mapping[str, Loss]) -> Iterator[list[Content]]:
+    read = left = counts["records_read"]
+
+    def row(fate: str, number: int, loss: Loss) -> list[Content]:
+        sizes = [figures.size(loss["text_bytes"] or None), figures.count(loss["tokens"] or None)]
+        remaining = [figures.count(left), bar(left / (read or 1))]
+        return [fate, figures.count(number), figures.share(number / (read or 1)), *sizes, remaining]
+
+    yield row("read", read, no_loss())
+    for reason, loss in losses.items():
+        if number := counts["dropped"].get(reason):
+            left -= number
+            yield row(f"dropped: {reason}", number, loss if loss["listed"] == number else no_loss())
+    yield row("written", counts["written"], no_loss())
 
 
 def _commonest(survey: Survey) -> Html:

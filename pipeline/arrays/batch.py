@@ -12,6 +12,8 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from databundle.arrays.drops import Cause, Drops, holds_ids, holds_text, sizes_of
+
 # Columns whose names start with this mark travel with their rows and are never shown.
 HIDDEN = "\x1f"
 SOURCE = HIDDEN + "source"  # A dictionary of Source keys.
@@ -95,6 +97,7 @@ class Batch:
     bad: tuple[BadRecord, ...] = ()
     # Lines from the start of the partition to the end of this batch, if the next partition continues the file.
     lines_read: int = 0
+    drops: tuple[Drops, ...] = ()  # They go wherever the counts go.
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -139,14 +142,51 @@ class Batch:
             return int(self[DOCUMENTS].to_numpy().sum(where=True if among is None else among))
         return len(self) if among is None else int(among.sum())
 
-    def dropping(self, mask: npt.NDArray[np.bool_], reason: str) -> Batch:
-        """Remove the rows where `mask` is true, and count them."""
-        if not mask.any():
+    def dropping(self, mask: npt.NDArray[np.bool_], reason: str, field_name: str = "text") -> Batch:
+        """Remove the rows where `mask` is true, count them, and record their places and the size of a field."""
+        return self.dropping_for(mask, [Cause(reason, field_name)])
+
+    def dropping_for(self, codes: npt.NDArray[Any], causes: Sequence[Cause]) -> Batch:
+        """`dropping` for several reasons at once. A row's code is 0 to keep it, or n for `causes[n - 1]`."""
+        if not codes.any():
             return self
-        counted = self.counted(DROPPED + reason, self.records(mask))
+        batch = self
+        for code in np.unique(codes[codes != 0]).tolist():
+            mask, cause = codes == code, causes[code - 1]
+            batch = batch.counted(DROPPED + cause.reason, self.records(mask)).listing(mask, cause)
+            if DOCUMENTS in self:
+                batch = batch.counted(f"packed rows dropped {cause.reason}", mask.sum())
+        return replace(batch, rows=self.rows.filter(pa.array(codes == 0)))
+
+    def listing(self, mask: npt.NDArray[np.bool_], cause: Cause) -> Batch:
+        """Only record the documents of some rows as dropped. Those whose place is unknown are left out."""
+        if not mask.any() or SOURCE not in self:
+            return self
         if DOCUMENTS in self:
-            counted = counted.counted(f"packed rows dropped {reason}", mask.sum())
-        return replace(counted, rows=self.rows.filter(pa.array(~mask)))
+            return self._listing_packed(mask, cause)
+        text_bytes = tokens = np.zeros(len(self), np.int64)
+        if cause.field in self and holds_ids(self[cause.field].type):
+            tokens = sizes_of(self[cause.field])
+            if (name := companion(cause.field, "text_bytes")) in self:
+                text_bytes = self[name].to_numpy()
+        else:
+            texts = (name for name in [cause.field, *self.fields] if name in self and holds_text(self[name].type))
+            cause = cause._replace(field=next(texts, ""))
+            text_bytes = sizes_of(self[cause.field]) if cause.field else text_bytes
+        lines = self[LINE].to_numpy()[mask]
+        drops = Drops.of(cause, self[SOURCE].filter(mask), lines, text_bytes[mask], tokens[mask])
+        return replace(self, drops=(*self.drops, drops))
+
+    def _listing_packed(self, mask: npt.NDArray[np.bool_], cause: Cause) -> Batch:
+        """A document counts in the row where it ends."""
+        names = [name for field_name in self.fields if (name := companion(field_name, "pieces")) in self]
+        if not (names and self.records(mask)):
+            return self
+        pieces = self[names[0]].filter(mask).flatten()
+        ends = pieces.filter(pieces.field("last"))
+        lines, offsets, lengths = (ends.field(name).to_numpy() for name in ("line", "offset", "length"))
+        drops = Drops.of(cause, ends.field("source").dictionary_encode(), lines, lines * 0, offsets + lengths)
+        return replace(self, drops=(*self.drops, drops))
 
     def divided(self, lengths: Sequence[int]) -> list[Batch]:
         """Consecutive parts. The first answers for all that was counted, but for the rows of the others."""
@@ -169,13 +209,14 @@ class Batch:
         if not lines_before:
             return self
         bad = tuple(record._replace(line=record.line + lines_before) for record in self.bad)
-        return replace(self.with_field(LINE, pa.array(self[LINE].to_numpy() + lines_before)), bad=bad)
+        drops = tuple(each.renumbered(lines_before) for each in self.drops)
+        return replace(self.with_field(LINE, pa.array(self[LINE].to_numpy() + lines_before)), bad=bad, drops=drops)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrow pickles the whole buffer behind a slice; its IPC format sends only the slice.
         sink = pa.BufferOutputStream()
         write_rows(sink, self.rows)
-        return _unpickle, (sink.getvalue(), self.counts, self.bad, self.lines_read)
+        return _unpickle, (sink.getvalue(), self.counts, self.bad, self.lines_read, self.drops)
 
 
 def write_rows(sink: Any, rows: pa.RecordBatch) -> None:
@@ -188,5 +229,5 @@ def read_rows(buffer: pa.Buffer) -> pa.RecordBatch:
     return pa.ipc.open_stream(buffer, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
 
 
-def _unpickle(buffer: pa.Buffer, counts: Counts, bad: tuple[BadRecord, ...], lines_read: int) -> Batch:
-    return Batch(read_rows(buffer), counts, bad, lines_read)
+def _unpickle(buffer: pa.Buffer, *rest: Any) -> Batch:
+    return Batch(read_rows(buffer), *rest)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from databundle.arrays.batch import DOCUMENT_LENGTHS, DOCUMENTS, DROPPED, EMPTY, LINE, READ, SOURCE, Batch, Counts
 from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import joined
+from databundle.arrays.drops import Cause
 from databundle.arrays.gathering import gathered
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.arrays.per_token import extended, values_beside
@@ -30,11 +31,15 @@ def moved_batches(batches: Sequence[Batch], plan: Plan, packing: Packing | None)
     for batch in batches:
         counts.update(batch.counts)
     bad = tuple(record for batch in batches for record in batch.bad)
+    drops = [each for batch in batches for each in batch.drops]
     held = [batch for batch in batches if len(batch)]
     results: Iterator[Batch]
     if packing:
         packer = _Packer(held, packing)
-        counts["", EMPTY] += sum(int((block["opens"] > Opens.DOCUMENT).sum()) for block in packer.blocks)
+        for batch, block in zip(held, packer.blocks, strict=True):
+            empty = block["opens"][row_starts(block)] > Opens.DOCUMENT
+            counts["", EMPTY] += int(empty.sum())
+            drops += Batch(batch.rows).listing(empty, Cause(EMPTY.removeprefix(DROPPED))).drops
         results = map(packer.rows, _planned(plan, packer.blocks))
     else:
         blocks = [_row_spans(number, batch) for number, batch in enumerate(held)]
@@ -45,7 +50,7 @@ def moved_batches(batches: Sequence[Batch], plan: Plan, packing: Packing | None)
         first = Batch(batches[0].rows[:0]) if not packing else _nothing(names)
     if first is not None:  # It accounts for all the rows that were lost before the plan.
         counts["", READ] = first.records() + sum(n for (_, what), n in counts.items() if what.startswith(DROPPED))
-        yield replace(first, counts=+counts, bad=bad)
+        yield replace(first, counts=+counts, bad=bad, drops=tuple(drops))
         yield from (batch.counted(READ, batch.records()) for batch in results)
 
 

@@ -186,6 +186,8 @@ class Pass:
 
     def _read(self, task: Task, chunk: Chunk) -> Batch:
         batch = chunk.read()
+        if batch.drops:
+            batch = replace(batch, drops=tuple(each.read_again() for each in batch.drops))
         if any(stage.needs_positions for stage in self.all_stages):
             batch = batch.with_field(POSITION, _positions(task, chunk, len(batch)))
         if ("", READ) not in batch.counts:
@@ -205,7 +207,8 @@ class Pass:
                 try:
                     batch, *rest = _bounded(batch, stages[number])
                     unfinished += [_Unfinished(part, branch, number) for part in reversed(rest)]
-                    batch, number = stages[number](batch), number + 1
+                    place = number if branch is None else len(self.stages) + number
+                    batch, number = _through(stages[number], place, batch), number + 1
                 except RowError as failure:
                     raise_at(failure, batch, chunk.lines_before())
             elif branch is None and self.branches:
@@ -235,6 +238,14 @@ def _on_one_partition(function: Callable[..., Result], bare: Pass, task: tuple[i
 
 def _weight(task: Task) -> int:
     return task.chunk.nbytes if task.chunk else 0
+
+
+def _through(stage: Stage, number: int, batch: Batch) -> Batch:
+    """What the stage drops is marked with its number, by which the reasons are put in order."""
+    earlier, batch = len(batch.drops), stage(batch)
+    if len(batch.drops) <= earlier:
+        return batch
+    return replace(batch, drops=(*batch.drops[:earlier], *(each.at_stage(number) for each in batch.drops[earlier:])))
 
 
 def _bounded(batch: Batch, stage: Stage) -> list[Batch]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from databundle.arrays.batch import DROPPED, READ, SIDE, Batch
+from databundle.arrays.drops import Cause
 from databundle.arrays.spill import spill
 from databundle.base.settings import batch_bytes
 from databundle.layout.plan import gathered
@@ -37,7 +38,8 @@ class OneSide(Stage):
         kept = Batch(batch.rows.filter(sides == self.move.side), lines_read=batch.lines_read).without(SIDE)
         if self.move.side != min(self.present):
             return kept.counted(READ, kept.records())
-        lost = batch.records(~np.isin(sides, list(self.present)))
+        absent = ~np.isin(sides, list(self.present))
+        batch, lost = batch.listing(absent, Cause(NOT_WRITTEN.removeprefix(DROPPED), "text")), batch.records(absent)
         counted = batch.counted(NOT_WRITTEN, lost).counted(READ, kept.records() + lost - batch.records())
         return replace(counted, rows=kept.rows)
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from databundle.arrays.batch import DOCUMENTS, EMPTY, LINE, SIDE, SOURCE, Batch
+from databundle.arrays.batch import DOCUMENTS, DROPPED, EMPTY, LINE, SIDE, SOURCE, Batch
+from databundle.arrays.drops import Cause
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.arrays.per_token import values_beside
 from databundle.arrays.ragged import Mask
@@ -45,7 +46,7 @@ class Flatten(Stage):
         ]
         kept = np.any([tokens.fates != Fate.DROP for tokens in fields], axis=0)
         sides = batch[SIDE].to_numpy() if SIDE in batch else np.full(len(batch), self._side or 0, np.int8)
-        columns = {}
+        batch, columns = batch.listing(~kept, Cause(EMPTY.removeprefix(DROPPED))), {}
         for number, ((key, field), tokens) in enumerate(zip(self._keys, fields, strict=True)):
             name = key["field"]
             if field.packed_length and not self._before_pack and len(batch):

@@ -17,13 +17,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.drops import Drops, encode_drops
 from databundle.base.addresses import is_remote
 from databundle.base.errors import WorkerDiedError
 from databundle.base.settings import partition_bytes
 from databundle.base.storage import Sink
 from databundle.recipe.passes import Done, Pass, PassLane
 from databundle.run.joining import join
-from databundle.run.parts import Part, Parts, Stretch, damaged
+from databundle.run.parts import Part, Parts, Stretch, damaged, record_of
 
 
 @dataclass
@@ -146,6 +147,7 @@ class _LaneWriter:
         self._sinks: list[Sink] = []
         self._sealed: Future[None] | None = None
         self._tables: list[bytes] = []
+        self._drops: list[Drops] = []
 
     def write(self, starts: Mapping[int, int]) -> None:
         def reopen() -> None:
@@ -189,11 +191,15 @@ class _LaneWriter:
         part.stored_bytes += stored_bytes
         part.counts.update(batch.counts)
         part.bad += batch.bad
+        self._drops += batch.drops
 
     def _seal(self, part: Part) -> None:
         sinks, tables, self._tables, store = self._sinks, self._tables, [], self._writing.parts
         part.stretches = [old._replace(so_far=sink.record) for old, sink in zip(part.stretches, sinks, strict=True)]
         part.table_sizes = list(map(len, tables))
+        if self._drops:
+            tables.append(encode_drops(self._drops))
+            part.drops, self._drops = record_of(tables[-1]), []
         report = self._on_partition if part.next_chunk is None else None
         if closes := bool(report or not self._stem):
             self._sinks = []

@@ -1,7 +1,8 @@
 """Parts: the tokens of a stretch of input, written once, and the checkpoint that vouches for them.
 
-A part is a file of one JSON line and then, for each batch and key, an Arrow table of spans. It is written only
-after the ids that it points to are durable, so whatever part exists can be trusted.
+A part is a file of one JSON line and then, for each batch and key, an Arrow table of spans; last come the places
+of any dropped documents. It is written only after the ids that it points to are durable, so whatever part exists can
+be trusted.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.batch import BadRecord, Counts, read_rows
+from databundle.arrays.drops import Drops, decode_drops
 from databundle.arrays.ids import offsets_of
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
-from databundle.base.storage import FileRecord
+from databundle.base.storage import Checksum, FileRecord
 from databundle.execution.choice import choose
 from databundle.layout.spans import PADDING, Spans, make_spans
 
@@ -57,6 +59,7 @@ class Part:
     stretches: list[Stretch] = field(default_factory=list)
     table_sizes: list[int] = field(default_factory=list)
     version: int = _VERSION
+    drops: FileRecord | None = None  # Of the bytes that end its file.
     lines_before: int = 0  # Known only once all earlier parts are.
 
     @property
@@ -76,7 +79,7 @@ class Part:
             "stretches": [[stretch.file, stretch.start, stretch.so_far] for stretch in self.stretches],
             "table_sizes": self.table_sizes,
         }
-        return json.dumps(header).encode() + b"\n"
+        return json.dumps(header | ({"drops": self.drops} if self.drops else {})).encode() + b"\n"
 
     @classmethod
     def read(cls, address: str) -> Part:
@@ -95,6 +98,7 @@ class Part:
                 stretches=[Stretch(file, start, so_far) for file, start, so_far in header["stretches"]],
                 table_sizes=header["table_sizes"],
                 version=header.get("version", 1),
+                drops=header.get("drops"),
             )
         except (ValueError, KeyError, TypeError):
             raise damaged(address) from None
@@ -133,6 +137,19 @@ class Parts:
     def tables_of(self, part: Part) -> bytes:
         return storage.read(f"{self.folder}/{part.name}").partition(b"\n")[2]
 
+    def drops(self, parts: Sequence[Part]) -> Iterator[Drops]:
+        """With the true lines of their files."""
+        having = [part for part in parts if part.drops]
+        for part, data in zip(having, _at_once(self._drops_of, having), strict=True):
+            yield from (each.renumbered(part.lines_before) for each in decode_drops(data))
+
+    def _drops_of(self, part: Part) -> bytes:
+        assert part.drops
+        data = storage.read(address := f"{self.folder}/{part.name}", -part.drops["size"])
+        if record_of(data) != part.drops:
+            raise damaged(address)
+        return data
+
     def remove(self, is_unsound: Callable[[Part], bool]) -> None:
         """Remove some parts, with those that follow them in their partition, so that this work is done again."""
         spoilt: set[int] = set()
@@ -160,6 +177,12 @@ class Parts:
                 spans["line"] += part.lines_before
                 start = int(starts[-1])
                 yield spans
+
+
+def record_of(data: bytes) -> FileRecord:
+    checksum = Checksum()
+    checksum.update(data)
+    return checksum.record
 
 
 def _at_once(read: Callable[[Any], Read], items: Sequence[Any]) -> Iterator[Read]:

@@ -1,17 +1,17 @@
 """Hands `commit` what a format adds to a run, and what the run replaces."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from databundle.base import bulk
 from databundle.base.errors import InputError
 from databundle.base.terminal import log
 from databundle.formats.catalog import writer_of
-from databundle.store.commit import Staged, commit, earlier_files
+from databundle.store.commit import Sidecars, Staged, commit, earlier_files
 from databundle.store.manifest import Manifest, Places, read_manifest
 
 
-def publish(places: Places, manifest: Manifest, shards: Sequence[Staged], sidecars: Mapping[str, bytes]) -> None:
+def publish(places: Places, manifest: Manifest, shards: Sequence[Staged], sidecars: Sidecars) -> None:
     writer = before = writer_of(manifest)
     with contextlib.suppress(InputError):  # A damaged manifest is replaced like any other.
         before = writer_of(read_manifest(places) or manifest)

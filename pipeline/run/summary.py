@@ -1,16 +1,29 @@
 """What a writer returns, and the few lines in which it describes itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from databundle.arrays.ids import PADDED, TRUNCATED
 from databundle.base.addresses import redact
-from databundle.base.terminal import printable
+from databundle.base.terminal import counted, printable
 from databundle.formats.catalog import writer_of
+from databundle.store.dropped import DROPPED_LIST, Loss, documents_in
 from databundle.store.left_out import first_left_out
-from databundle.store.manifest import Manifest, Places
+from databundle.store.manifest import Manifest, Places, losses_of
 
 BAD_RECORDS = "bad_records.jsonl"
 _LEFT_OUT_SHOWN = 5
+
+
+def loss_lines(losses: Mapping[str, Loss]) -> list[str]:
+    """For each reason, the documents and their size."""
+    lines = []
+    for reason, loss in losses.items():
+        sizes = [counted(n, unit) for n, unit in ((loss["text_bytes"], "byte"), (loss["tokens"], "token")) if n]
+        if unlisted := loss.get("unlisted"):
+            sizes = [*(f"at least {size}" for size in sizes), f"{unlisted:,} not listed"]
+        lines.append(", ".join([f"{documents_in(loss):,} ({reason})", *sizes]))
+    return lines
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +44,8 @@ class Written:
         rows = [row for key in keys for row in [("Key", key)] * (len(keys) > 1) + self._rows(key)]
         if BAD_RECORDS in self.manifest["sidecars"]:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
+        if DROPPED_LIST in self.manifest["sidecars"]:
+            rows.append(("All dropped", f"listed in {Places(self.prefix).sidecar(DROPPED_LIST)}"))
         if left_out := self.manifest.get("left_out"):
             lines = first_left_out(left_out, _LEFT_OUT_SHOWN)
             rows += [("" if number else "Left out", line) for number, line in enumerate(lines)]
@@ -59,8 +74,11 @@ class Written:
         for split in dict.fromkeys(pair["split"] for pair in pairs) if len(pairs) > 1 else ():
             shards = [pair["tokens"] for pair in pairs if pair["split"] == split]
             rows.append((f"  {split} ", f"{sum(shards):,} tokens in {len(shards):,} shard{'s' * (len(shards) > 1)}"))
-        dropped = [f"{count:,} ({reason})" for reason, count in counts["dropped"].items()]
+        losses, own = losses_of(self.manifest), counts["dropped"]
+        # The keys of a merge may come from different runs, whose sizes are known only together.
+        whole = {reason: loss for reason, loss in losses.items() if documents_in(loss) == own.get(reason)}
+        dropped = loss_lines(whole) + [f"{count:,} ({reason})" for reason, count in own.items() if reason not in whole]
         dropped += [f"{other[TRUNCATED]:,} {TRUNCATED}"] if TRUNCATED in other else []
-        rows.append(("Dropped", ", ".join(dropped) or "nothing"))
+        rows += [("" if number else "Dropped", line) for number, line in enumerate(dropped or ["nothing"])]
         others = [f"{what}: {count:,}" for what, count in other.items() if what != TRUNCATED]
         return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]

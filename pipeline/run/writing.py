@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from databundle.arrays.ids import PADDED, TRUNCATED
@@ -16,13 +16,15 @@ from databundle.base.terminal import log, progress_bar
 from databundle.formats.megatron import MEGATRON
 from databundle.formats.writer import Writer
 from databundle.run.checkpoints import Checkpoints, finished_output, refuse_to_replace_others
+from databundle.run.dropped import DroppedList, drops_of_bad
 from databundle.run.finished_parts import count_key, list_bad_records, number_lines, plan_pairs
 from databundle.run.job import Job
 from databundle.run.parts import Parts
 from databundle.run.publishing import publish
 from databundle.run.runners import Runner, open_runner
 from databundle.run.summary import BAD_RECORDS, Written
-from databundle.store.commit import Staged, carry_through, journal_of
+from databundle.store.commit import Sidecars, Staged, carry_through, journal_of
+from databundle.store.dropped import DROPPED_LIST
 from databundle.store.lease import WHOLE_RUN, TakenError, lease
 from databundle.store.left_out import list_left_out
 from databundle.store.manifest import Manifest, Places, new_manifest, output_places
@@ -132,11 +134,15 @@ def write_shards(
             job.check_inputs()
             if rank is not None:
                 return None
-            manifest, staged, sidecars = _assemble(job, checkpoints, runner, places, command, show_progress_bar)
+            manifest, staged, sidecars, warnings = _assemble(
+                job, checkpoints, runner, places, command, show_progress_bar
+            )
         check_lease()
         publish(places, manifest, staged, sidecars)
     _warn_of_special_strings(manifest)
     _warn_of_losses(manifest)
+    for warning in warnings:
+        log.warning("%s", warning)
     writer.warn_of_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
 
@@ -226,7 +232,7 @@ def _advance(bar: Any, check_lease: Callable[[], None], stored_bytes: int) -> No
 
 def _assemble(
     job: Job, checkpoints: Checkpoints, runner: Runner, places: Places, command: Sequence[str] | None, show: bool
-) -> tuple[Manifest, list[Staged], dict[str, bytes]]:
+) -> tuple[Manifest, list[Staged], Sidecars, list[str]]:
     parts = [store.read() for store in checkpoints.parts]
     bad = [record for each, its in zip(job.passes, parts, strict=True) for record in number_lines(each, its)]
     if any(
@@ -238,8 +244,12 @@ def _assemble(
     if bad and not any(each["written"] for each in counts.values()):
         place = bad[0].source.place(bad[0].line)
         raise UnsoundWorkError(f"No documents are left after skipping bad records. At {place}: {bad[0].detail}")
+    job.check_counts(part.counts for its in parts for part in its)
     staged: list[Staged] = []
     storage.remove_folder(checkpoints.staging)
+    drops = chain(drops_of_bad(bad), *map(Parts.drops, checkpoints.parts, parts))
+    dropped = DroppedList(drops, counts, checkpoints.staging)
+    dropped.refuse_if_filtered_away(counts)
     with progress_bar(None, "assembling", unit=" tokens", show=show) as bar:
         for one_pass, store, its_parts in zip(job.passes, checkpoints.parts, parts, strict=True):
             plans = plan_pairs(job, one_pass, store, its_parts, places, checkpoints.staging)
@@ -255,7 +265,10 @@ def _assemble(
     manifest = new_manifest(job.run, counts, pairs, command)
     if left_out := list_left_out(job.origins):
         manifest["left_out"] = left_out
-    return manifest, staged, sidecars
+    if dropped.losses:
+        manifest["dropped"] = dropped.losses
+    listed = {DROPPED_LIST: dropped.file} if dropped.file else {}
+    return manifest, staged, {**sidecars, **listed}, dropped.warnings(staged)
 
 
 @contextlib.contextmanager

@@ -15,10 +15,11 @@ from typing import NamedTuple
 from databundle.base import bulk, storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
+from databundle.store.dropped import DROPPED_LIST
 from databundle.store.manifest import Manifest, Pair, Places, to_json
 
 _VERSION = 1
-_SIDECARS = ("tokenizer-*.json", "words-*.json", "bad_records.jsonl", "report*.html")
+_SIDECARS = ("tokenizer-*.json", "words-*.json", "bad_records.jsonl", DROPPED_LIST, "report*.html")
 _USUAL_LAST = ".idx"  # Of a journal that names none.
 
 
@@ -28,6 +29,16 @@ class Staged(NamedTuple):
     pair: Pair
     files: dict[str, str]  # Where each is now, by extension, in the order in which they are to appear.
     provenance: str
+
+
+class StagedFile(NamedTuple):
+    """A complete sidecar that may be too large to hold."""
+
+    address: str
+    record: storage.FileRecord
+
+
+Sidecars = Mapping[str, bytes | StagedFile]
 
 
 def work_folder(places: Places) -> str:
@@ -42,7 +53,7 @@ def commit(
     places: Places,
     manifest: Manifest,
     pairs: Sequence[Staged],
-    sidecars: Mapping[str, bytes],
+    sidecars: Sidecars,
     settings: Mapping[str, bytes],
     earlier: Sequence[str],
 ) -> None:
@@ -53,8 +64,9 @@ def commit(
     moves |= {staged.provenance: places.provenance(staged.pair["name"]) for staged in pairs}
     # Settings are for editing, so the manifest holds no checksum of them.
     for name, data in {**sidecars, **settings}.items():
-        record = storage.put(f"{staging}/{name}", data)
-        moves[f"{staging}/{name}"] = places.sidecar(name)
+        address = f"{staging}/{name}"
+        address, record = data if isinstance(data, StagedFile) else (address, storage.put(address, data))
+        moves[address] = places.sidecar(name)
         if name in sidecars:
             manifest["sidecars"][name] = record
     storage.put(f"{staging}/manifest", to_json(manifest))

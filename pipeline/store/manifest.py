@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
@@ -12,6 +13,7 @@ from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.storage import FileRecord
+from databundle.store.dropped import Loss
 from databundle.store.left_out import LeftOutFiles
 from databundle.store.shapes import misfits
 
@@ -151,6 +153,23 @@ class Manifest(TypedDict):
     pairs: list[Pair]
     sidecars: dict[str, FileRecord]  # By their names in the .meta folder.
     left_out: NotRequired[LeftOutFiles]
+    dropped: NotRequired[dict[str, Loss]]  # By reason, in the order of the steps.
+
+
+def losses_of(manifest: Manifest) -> dict[str, Loss]:
+    """A release that kept no list has only counted them."""
+    if "dropped" in manifest:
+        return manifest["dropped"]
+    counted = dropped_records(manifest["counts"])
+    return {reason: {"listed": 0, "text_bytes": 0, "tokens": 0, "unlisted": n} for reason, n in counted.items()}
+
+
+def dropped_records(counts: Mapping[str, KeyCounts]) -> Counter[str]:
+    """By reason. A record is dropped from all the keys or from none."""
+    counted: Counter[str] = Counter()
+    for each in counts.values():
+        counted |= Counter(each["dropped"])
+    return counted
 
 
 class Places(NamedTuple):

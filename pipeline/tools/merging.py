@@ -21,10 +21,12 @@ from databundle.run.job import undescribed_key
 from databundle.run.publishing import publish
 from databundle.run.summary import BAD_RECORDS, Written
 from databundle.store.commit import Staged, carry_through, work_folder
+from databundle.store.dropped import DROPPED_LIST
 from databundle.store.lease import lease
 from databundle.store.manifest import NO_PROMISES, KeyCounts, Places, Promises, Run, new_manifest, output_places
 from databundle.store.provenance import provenance_of
 from databundle.tools import pair_checks
+from databundle.tools.dropped import merge_dropped
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun, require_one_vocabulary
 
 Member = tuple[StoredRun, StoredPair]
@@ -55,14 +57,17 @@ def merge(
             raise InputError(f"{redact(places.prefix)} holds output already. Pass --overwrite to replace it.")
         try:
             staged = [_join(places, label, groups[label.split, label.key]) for label in labels]
+            losses, listed = merge_dropped(runs, work_folder(places))
         except BaseException:
             storage.remove_folder(work_folder(places))
             raise
         run, sidecars = _describe(runs, keys)
         counts = {key: _count(members) for key, members in keys.items()}
         manifest = new_manifest(run, counts, [each.pair for each in staged], command)
+        if losses:
+            manifest["dropped"] = losses
         check_lease()
-        publish(places, manifest, staged, sidecars)
+        publish(places, manifest, staged, {**sidecars, **({DROPPED_LIST: listed} if listed else {})})
     MEGATRON.warn_of_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
 

@@ -16,6 +16,7 @@ from databundle.store.manifest import Pair, damaged
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary
 from databundle.tools import pair_checks
+from databundle.tools.dropped import check_dropped
 from databundle.tools.source_check import check_source
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun
 
@@ -59,6 +60,7 @@ def verify(prefix: Prefix, *, tokenizer: str | Tokenizer | None = None, source: 
             pair_checks.check_file(run.places.sidecar(name), record)
         _check_listing(run)
         _check_counts(run)
+        check_dropped(run)
         writer_of(run.manifest).check_settings(run.places, run.manifest, mend=False)
     else:
         result.skipped |= dict.fromkeys([_CHECKSUMS, _COUNTS], "there is no manifest")

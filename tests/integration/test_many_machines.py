@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 pytest.importorskip("ray")
@@ -336,3 +337,6 @@ def test_ray_finds_copies_across_partitions(start, corpus, pairs_in, cluster, tm
     assert pairs_in(tmp_path / "ray") == pairs_in(tmp_path / "local") != {}
     assert counts_in(tmp_path / "ray") == counts_in(tmp_path / "local")
     assert counts_in(tmp_path / "ray")["text"]["dropped"] == {"exact duplicate": 600}
+    listed = pq.read_table(tmp_path / "ray/a.meta/dropped.parquet")
+    assert listed["line"].to_pylist() == list(range(401, 1001))
+    assert listed.to_pylist() == pq.read_table(tmp_path / "local/a.meta/dropped.parquet").to_pylist()

@@ -1,0 +1,126 @@
+"""The list of a run's dropped documents: a Parquet file with a row for each, and its totals in the manifest."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NotRequired, TypedDict
+
+import pyarrow as pa
+
+from databundle.base import storage
+from databundle.base.addresses import redact
+from databundle.base.errors import InputError
+
+DROPPED_LIST = "dropped.parquet"
+ROWS_PER_GROUP = 1 << 18
+UNLISTED_BECAUSE = "an earlier release dropped them, or they were dropped from rows that were saved or had no place"
+
+_VERSION = 1
+_NAME = pa.dictionary(pa.int32(), pa.string())
+SCHEMA = pa.schema(
+    [
+        ("reason", _NAME),
+        ("file", _NAME),
+        ("member", _NAME),
+        ("unit", _NAME),
+        ("line", pa.int64()),
+        ("text_bytes", pa.int64()),
+        ("tokens", pa.int64()),
+    ],
+    metadata={"format": "databundle-dropped", "version": str(_VERSION)},
+)
+
+
+class Loss(TypedDict):
+    """What was dropped for one reason. The sizes are those of the listed documents."""
+
+    listed: int
+    text_bytes: int
+    tokens: int
+    unlisted: NotRequired[int]
+    first_group: NotRequired[int]  # The first row group that has any.
+    field: NotRequired[str]
+
+
+def no_loss() -> Loss:
+    return {"listed": 0, "text_bytes": 0, "tokens": 0}
+
+
+def documents_in(loss: Loss) -> int:
+    return loss["listed"] + loss.get("unlisted", 0)
+
+
+def add_up(losses: dict[str, Loss], rows: pa.Table) -> list[str]:
+    """Add some rows of a list to the totals. Returns their reasons."""
+    sums = [([], "count_all"), ("text_bytes", "sum"), ("tokens", "sum")]
+    found = rows.unify_dictionaries().group_by("reason", use_threads=False).aggregate(sums).to_pylist()
+    for each in found:
+        loss = losses.setdefault(each["reason"], no_loss())
+        loss["listed"] += each["count_all"]
+        loss["text_bytes"] += each["text_bytes_sum"]
+        loss["tokens"] += each["tokens_sum"]
+    return [each["reason"] for each in found]
+
+
+class ListWriter(contextlib.ExitStack):
+    """The file is made only if it gets rows."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self._address = address
+        self._losses: dict[str, Loss] = {}
+        self._groups = 0
+
+    def add_group(self, rows: pa.Table) -> None:
+        if not self._groups:
+            self._open()
+        for reason in add_up(self._losses, rows):
+            self._losses[reason].setdefault("first_group", self._groups)
+        self._writer.write_table(rows, row_group_size=len(rows))
+        self._groups += 1
+
+    def _open(self) -> None:
+        import pyarrow.parquet
+
+        self._sink = self.enter_context(storage.Sink(self._address))
+        self._writer = pyarrow.parquet.ParquetWriter(
+            self._sink,
+            SCHEMA,
+            compression="zstd",
+            use_dictionary=SCHEMA.names[:4],
+            column_encoding=dict.fromkeys(SCHEMA.names[4:], "DELTA_BINARY_PACKED"),
+            write_statistics=False,
+        )
+        # After a failure it would write its footer, to a closed file, when it is collected.
+        self.callback(setattr, self._writer, "is_open", False)
+
+    def finish(self, counted: Mapping[str, int]) -> tuple[dict[str, Loss], storage.FileRecord | None]:
+        """The totals, in the order of `counted`, which has the documents that were dropped for each reason."""
+        losses = {reason: self._losses.get(reason, no_loss()) for reason in counted}
+        unlisted = Counter(counted) - Counter({reason: loss["listed"] for reason, loss in losses.items()})
+        for reason, count in unlisted.items():
+            losses[reason]["unlisted"] = count
+        if not self._groups:
+            return losses, None
+        if unlisted:
+            self._writer.add_key_value_metadata({"unlisted": json.dumps(unlisted)})
+        self._writer.close()
+        return losses, self._sink.close()
+
+
+def read_list(address: str, first_group: int = 0) -> Iterator[pa.Table]:
+    """One row group after another."""
+    import pyarrow.parquet
+
+    try:
+        with storage.reading(address) as file:
+            parquet = pyarrow.parquet.ParquetFile(file)
+            if not parquet.schema_arrow.equals(SCHEMA) or parquet.schema_arrow.metadata[b"version"] != b"%d" % _VERSION:
+                raise InputError(
+                    f"{redact(address)} is damaged, or from a newer databundle. Copy it again, or upgrade."
+                )
+            for group in range(first_group, parquet.num_row_groups):
+                yield parquet.read_row_group(group, use_threads=False)
+    except pa.ArrowException as error:
+        raise InputError(redact(f"{address} is damaged ({error}). Copy it again, or write the run again.")) from error
