@@ -5,6 +5,7 @@ import struct
 import sys
 
 import fasttext
+import numpy as np
 import pytest
 
 from databundle import DataBundle, DataSet
@@ -99,3 +100,16 @@ def test_a_missing_library_names_its_extra(library, extra, model, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(UsageError, match=rf"pip install .*\[{extra}\]"):
         Score("q", model if library == "fasttext" else model.parent)
+
+
+def test_a_run_with_all_three_pipes_is_verified_until_its_model_changes(model, corpus, cli):
+    path, _ = corpus([DE, "The good river rises in the hills, says jo@example.org", "It flows down to the sea"])
+    flags = ["--keep-languages", "en", "--score", f"q={model}:hq", "--where", "q > 0.52", "--mask-pii"]
+    command = ["preprocess", "--input", path, "--tokenizer", "byte", "--output-prefix", "out", *flags]
+    assert cli(*command).status == 0
+    written = np.fromfile("out_text_document.bin", np.uint16)
+    assert bytes(written[written < 256].tolist()) == b"The good river rises in the hills, says email@example.com"
+    assert cli("verify", "out", "--source").status == 0
+    model.write_bytes(dense_model(6))
+    assert "has changed" in cli("verify", "out", "--source").err
+    assert "--overwrite" in cli(*command).err
