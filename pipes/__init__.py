@@ -12,6 +12,7 @@ from databundle.pipes.min_length import MinLength
 from databundle.pipes.pack import Pack
 from databundle.pipes.pad import Pad
 from databundle.pipes.pipe import Pipe
+from databundle.pipes.quality.pipe import QualityFilter
 from databundle.pipes.score.pipe import Score
 from databundle.pipes.shard import Shard
 from databundle.pipes.shuffle import Shuffle
@@ -35,6 +36,7 @@ __all__ = [
     "Pack",
     "Pad",
     "Pipe",
+    "QualityFilter",
     "Score",
     "Shard",
     "Shuffle",
