@@ -89,6 +89,13 @@ class C4(RuleSet):
         _clean(texts.values, texts.offsets, spaceless, *settings, CLASSES, SENTENCE_SHAPES, edited, edited, ends, codes)
         return codes, Ragged(edited[: ends[-1]], ends)
 
+    def edit_counts(self, before: Ragged, after: Ragged) -> dict[str, int]:
+        """Of the texts that it kept. Blank lines count too. Cutting by sentences leaves no lines to compare."""
+        if not self.split_paragraph:
+            return {}
+        had, have = (_count_lines(texts.values, texts.offsets, CLASSES) for texts in (before, after))
+        return {"lines removed by the C4 rules": had - have}
+
     def _limits(self) -> list[int]:
         limits = (self.filter_no_terminal_punct, self.max_word_length, self.min_words_per_line, self.min_num_sentences)
         return [max(-_NO_LIMIT, min(limit, _NO_LIMIT)) for limit in limits]
@@ -121,6 +128,16 @@ def _line_end(data: Bytes, at: int, stop: int, classes: Bytes) -> tuple[int, int
                 return at, following + int(code == _CR and following < stop and data[following] == _LF)
         at += 1
     return stop, stop
+
+
+@kernel(*TEXTS, reads("uint8"))
+def _count_lines(data: Bytes, offsets: Offsets, classes: Bytes) -> int:
+    count = 0
+    for row in range(len(offsets) - 1):
+        at = offsets[row]
+        while at < offsets[row + 1]:
+            count, at = count + 1, _line_end(data, at, offsets[row + 1], classes)[1]
+    return count
 
 
 @kernel()

@@ -14,7 +14,6 @@ from databundle.pipes.quality.sentences import (
     BLANKS,
     CLOSING,
     LONGEST_ABBREVIATION,
-    MARKS,
     STOPS,
     WIDE_STOP,
 )
@@ -23,7 +22,6 @@ from databundle.pipes.quality.utf8 import Bytes, decode, previous
 _SETS = (
     STOPS,
     CLOSING,
-    MARKS,
     BLANKS,
     ascii_uppercase,
     BEFORE_WORD,
@@ -31,7 +29,7 @@ _SETS = (
     BEFORE_INNER_STOP,
     AFTER_INNER_STOP,
 )
-_STOP, _CLOSES, _MARK, _BLANK, _UPPER, _OPENS, _TAKES_STOP, _BEFORE_INNER, _AFTER_INNER = (1 << n for n in range(9))
+_STOP, _CLOSES, _BLANK, _UPPER, _OPENS, _TAKES_STOP, _BEFORE_INNER, _AFTER_INNER = (1 << n for n in range(8))
 _TRAITS = np.array([sum(1 << n for n, each in enumerate(_SETS) if chr(code) in each) for code in range(256)], np.int64)
 _ABBREVIATIONS = np.array(sorted(int.from_bytes(word.encode(), "little") for word in ABBREVIATIONS))
 _SPACE, _DOT, _WIDE_STOP = map(ord, " ." + WIDE_STOP)
@@ -90,7 +88,7 @@ def sentence_end(data: Bytes, start: int, stop: int, shapes: Bytes) -> int:
         return stop
     while closed < stop:
         code, following = decode(data, closed)
-        if not (_TRAITS[shapes[code]] & _MARK or (code == _SPACE and data[closed - 1] != _SPACE)):
+        if not (_TRAITS[shapes[code]] & _CLOSES or (code == _SPACE and data[closed - 1] != _SPACE)):
             break
         closed = following
     return closed

@@ -17,7 +17,6 @@ from databundle.pipes.quality.words import QUOTES, SHAPES, TRAILING
 WIDE_STOP = "\4"  # Those of Chinese and Japanese, which no space follows.
 STOPS = ".!?" + WIDE_STOP
 CLOSING = TRAILING + STOPS
-MARKS = CLOSING + "%-/@\\"
 BLANKS = " \n"
 BEFORE_WORD = BLANKS + '(["'
 BEFORE_FULL_STOP = ascii_lowercase + digits + "%+|-" + TRAILING + BLANKS
@@ -34,7 +33,7 @@ LONGEST_ABBREVIATION = max(map(len, ABBREVIATIONS))
 
 _STOP = re.compile(f"[{STOPS}]")
 _CLOSING = re.compile(f"[{re.escape(CLOSING)}]*")
-_MARKS = re.compile(f"(?:[{re.escape(MARKS)}]| (?<!  ))*+")
+_TAIL = re.compile(f"(?:[{re.escape(CLOSING)}]| (?<!  ))*+")
 _LAST_WORD = re.compile(rf"[^{re.escape(BEFORE_WORD)}]*\Z")
 
 
@@ -73,7 +72,7 @@ def _end(shape: str, start: int) -> int:
         else:
             ends = ends_word or stop[0] == WIDE_STOP or before[-1] in BLANKS
         if ends:
-            return _past(_MARKS, shape, closed)
+            return _past(_TAIL, shape, closed)
     return len(shape)
 
 

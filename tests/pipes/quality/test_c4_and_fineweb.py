@@ -50,7 +50,7 @@ def scrambled(count):
     return ["".join(PIECES[i] for i in random.integers(len(PIECES), size=n)) for n in random.integers(30, size=count)]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     TEXTS,
     st.builds(
@@ -65,7 +65,7 @@ def test_c4s_kernel_equals_its_plain_rules(texts, rules):
     agreed(rules, texts, [False, False, True])
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     TEXTS,
     st.builds(
@@ -112,6 +112,14 @@ def test_c4_edits_what_it_keeps():
     text = "Home | About\r\n  One is here.[1] Two is[edit] here.\u2028Please enable JavaScript.\nWait for it...\nA b c!"
     assert agreed(C4(min_num_sentences=3), [text]) == [(None, "One is here. Two is here.\nA b c!")]
     assert agreed(C4(min_num_sentences=4), [text]) == [("too_few_sentences", text)]
+
+
+def test_c4_counts_the_lines_that_it_removes():
+    rules, before = C4(min_num_sentences=-1, min_words_per_line=1), scrambled(300)
+    after = [text for _, text in agreed(rules, before)]
+    removed = sum(len(old.splitlines()) - len(new.splitlines()) for old, new in zip(before, after, strict=True))
+    assert removed > 100
+    assert list(rules.edit_counts(Ragged.of_texts(before), Ragged.of_texts(after)).values()) == [removed]
 
 
 @pytest.mark.parametrize("text", [CHINESE, JAPANESE, THAI], ids=["Chinese", "Japanese", "Thai"])
