@@ -340,3 +340,10 @@ def test_ray_finds_copies_across_partitions(start, corpus, pairs_in, cluster, tm
     listed = pq.read_table(tmp_path / "ray/a.meta/dropped.parquet")
     assert listed["line"].to_pylist() == list(range(401, 1001))
     assert listed.to_pylist() == pq.read_table(tmp_path / "local/a.meta/dropped.parquet").to_pylist()
+
+
+def test_dropped_documents_are_listed_in_a_bucket(start, corpus, bucket):
+    path = corpus(["text " * 20, "", "more"] * 5)[0]
+    ends(start(*preprocess(path, "s3://bucket/dropped/a")))
+    with bucket.open("bucket/dropped/a.meta/dropped.parquet") as file:
+        assert pq.read_table(file)["line"].to_pylist() == [2, 5, 8, 11, 14]

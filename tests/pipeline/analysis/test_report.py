@@ -129,7 +129,7 @@ def test_the_page_has_totals_losses_tokens_samples_and_the_command(preprocess, c
     for pair in StoredRun.open("out").pairs:
         assert f"{pair.split} {pair.dataset.num_documents} {pair.dataset.num_tokens:,}" in text
     assert f"a.jsonl 40 {tokens:,}" in text
-    assert "read 83 100% written 81" in text
+    assert re.search("read 83 100% .* written 81 ", text)
     assert re.search("dropped: bad JSON 1 .* dropped: empty.* 1 .* changed by ftfy 1", text)
     assert "2.4% of the records were dropped" in text
     assert f"{1 - 12 / 258:.1%} of the vocabulary is unused" in text

@@ -15,10 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from databundle import DataBundle, DataBundleError, merge, verify, write_megatron, write_report
+from databundle.execution.crew import Crew
 from databundle.loaders import load
 from databundle.pipes import Deduplicate, Pack, Shuffle, Split, Tokenize
 from databundle.pipes.filtering import Filter, Verdicts
 from databundle.recipe.recipe import recipe_of
+from databundle.run.part_writing import PartWriting
 from databundle.run.parts import Parts
 
 pytestmark = pytest.mark.usefixtures("small_batches")
@@ -151,6 +153,18 @@ def filtered(path, *steps):
     for step in [*steps, Tokenize("byte")]:
         step.process(bundle)
     return bundle
+
+
+def test_forked_lanes_list_in_the_order_of_the_input(tmp_path, corpus, monkeypatch):
+    path, texts = corpus(400)
+    bundle, lanes, write = filtered(path, Without("7")), [], PartWriting._write_at_once
+    for partition in recipe_of(bundle["train"]).partitions:
+        partition.reading_share = 1
+    monkeypatch.setattr("databundle.recipe.passes.choose", lambda workers, needs: Crew(workers, workers))
+    monkeypatch.setattr(PartWriting, "_write_at_once", lambda *a, **k: (lanes.extend(a[1]), write(*a, **k)))
+    write_megatron(bundle, tmp_path / "a", num_proc=2)
+    assert len(lanes) == 2
+    assert [row["line"] for row in listed(tmp_path / "a")] == [n for n, text in enumerate(texts, 1) if "7" in text]
 
 
 def test_a_run_that_drops_nothing_has_no_list(tmp_path, corpus):
