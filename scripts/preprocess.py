@@ -94,6 +94,7 @@ def run(args: argparse.Namespace) -> None:
     for pipe in [*pipes, *_arranging_pipes(args, hashed, ids)]:
         pipe.process(bundle)
     preview.announce(bundle)
+    preview.warn_of_absent_fields(bundle, curation.columns)
     options = {name: getattr(args, name) for name in ("overwrite", "executor", "ray_address", "rank", "world_size")}
     command = ["databundle", *args.argv]
     written = write_megatron(bundle, prefix, fields=fields, num_proc=args.workers, command=command, **options)

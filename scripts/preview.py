@@ -5,7 +5,9 @@ from itertools import chain, islice
 
 from databundle.analysis import figures
 from databundle.base.errors import InputError
+from databundle.base.settings import partition_bytes
 from databundle.base.terminal import counted, log, printable
+from databundle.pipes.where.fields import keys_in, suggestion
 from databundle.recipe import reading
 from databundle.recipe.partition import Origin
 from databundle.recipe.recipe import Recipe, recipe_of
@@ -19,6 +21,19 @@ _FILES, _LEFT_OUT, _DOCUMENTS, _CHUNKS, _CHARACTERS, _ITEMS = 10, 20, 3, 4, 200,
 def announce(bundle: DataBundle) -> None:
     for name, dataset in bundle.datasets.items():
         log.info("Reading %s", _plan(name, recipe_of(dataset).origin))
+
+
+def warn_of_absent_fields(bundle: DataBundle, fields: Sequence[str]) -> None:
+    """Only its end proves that a long input lacks a field, and a misspelt name should not have to wait for that."""
+    for name, dataset in bundle.datasets.items() if fields else ():
+        *_, source = recipe_of(dataset).lineage()
+        if source.origin.sample is None or source.stored_bytes <= partition_bytes():
+            continue
+        start = keys_in(chunk.read() for chunk in islice(source.partitions[0].chunks(), 1))
+        for field in [field for field in fields if start and field not in start][:1]:
+            if field not in (keys := keys_in(source.origin.sample())):
+                advice = f"{suggestion(field, keys)}If no record has it, the run will fail at the end."
+                log.warning("A sample of %s has no field %r. %s", name, field, advice)
 
 
 def dry_run(bundle: DataBundle, fields: Sequence[str]) -> Iterator[str]:
