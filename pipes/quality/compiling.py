@@ -31,14 +31,15 @@ TEXTS = (reads("uint8"), reads("int64"))  # The values and the offsets of a Ragg
 def kernel(*argument_types: Any) -> Callable[[Function], Function]:
     """With types, a kernel for Python to call. It is compiled or loaded on import, and so before any worker is forked.
 
-    Without, a helper that is compiled into its callers. Import helpers and constants by name, not their module.
+    Without, a helper that is compiled into its callers. It cannot allocate, which spares it the counting of
+    references. Import helpers and constants by name, not their module.
     """
 
     def decorate(function: Function) -> Function:
         # Numba names the cache after the function, and would notice changes in its own file only.
         function.__qualname__ += "_" + _fingerprint(function)
         if not argument_types:
-            return cast(Function, register_jitable(**_OPTIONS)(function))
+            return cast(Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
         compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
         # Numba tries the package's folder and then the user's cache folder. With neither, every run compiles.
         with suppress(RuntimeError):

@@ -11,7 +11,18 @@ from databundle.arrays.ragged import Mask, Ragged
 from databundle.pipes.quality.characters import ALPHA, CLASSES, IS_PUNCT, IS_TERMINAL, LINE_BREAK, PUNCT, TERMINAL
 from databundle.pipes.quality.compiling import INT, TEXTS, kernel, reads, writes
 from databundle.pipes.quality.rule_set import Codes, RuleSet
-from databundle.pipes.quality.utf8 import Bytes, decode, hash_of, previous, strip
+from databundle.pipes.quality.utf8 import (
+    Bytes,
+    before_first,
+    decode,
+    eight_bytes,
+    equal_to,
+    hash_of,
+    leading_letters,
+    outside,
+    previous,
+    strip,
+)
 from databundle.pipes.quality.word_kernels import ROOM, Edges, room_for, split
 from databundle.pipes.quality.words import SHAPES, words
 
@@ -117,7 +128,8 @@ def _count_words(joined: Bytes, edges: Edges, count: int, classes: Bytes) -> tup
     real = real_length = alpha = 0
     for word in range(count):
         at, stop = int(np.int64(edges[word])), edges[word + 1]
-        size = kinds = plain = 0
+        size = min(leading_letters(eight_bytes(joined, at)), stop - at)
+        at, kinds, plain = at + size, ALPHA if size else 0, 1 if size else 0
         while at < stop:
             code, at = decode(joined, at)
             kind = classes[np.uint64(code)]
@@ -148,6 +160,13 @@ def _count_marks(data: Bytes, at: int, stop: int, classes: Bytes) -> tuple[int, 
     while at < stop:
         start, end, dots = at, stop, 0
         while at < stop:
+            if at + 9 <= stop:
+                block = eight_bytes(data, at)
+                dull = before_first(outside(block, 0x20, 0x7F) | equal_to(block, _HASH) | equal_to(block, _DOT))
+                if dull == 8:  # Apart, so that the next block need not wait for this one.
+                    at, dots = at + 8, 0
+                    continue
+                at, dots = at + dull, 0 if dull else dots
             code, following = decode(data, at)
             if classes[np.uint64(code)] & LINE_BREAK:
                 end, at = at, following + (code == _CR and following < stop and data[following] == _LF)

@@ -11,7 +11,7 @@ from databundle.arrays.ragged import Mask, Ragged
 from databundle.pipes.quality.characters import CLASSES
 from databundle.pipes.quality.compiling import INT, TEXTS, kernel, reads, writes
 from databundle.pipes.quality.rule_set import Codes
-from databundle.pipes.quality.utf8 import Bytes, eight_bytes, hash_of, length, mixed, strip
+from databundle.pipes.quality.utf8 import Bytes, eight_bytes, find, hash_of, length, mixed, strip
 from databundle.pipes.quality.word_kernels import ROOM, Edges, room_for, split
 from databundle.pipes.quality.words import SHAPES
 
@@ -19,7 +19,7 @@ Table = npt.NDArray[np.uint32]  # Open addressing. A slot holds a place plus one
 Pairs = Sequence[tuple[int, float]]
 
 _LF = ord("\n")
-_OPENING = 16  # The bytes by which runs of words are sieved.
+_LONGEST_REACH = 32
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -78,9 +78,7 @@ def _repeated(data: Bytes, start: int, stop: int, feeds: int, table: Table) -> t
     while True:
         first = at
         while not _is_break(data, at, stop, feeds):
-            at += 1
-            while at < stop and data[np.uint64(at)] != _LF:
-                at += 1
+            at = find(data, at + 1, stop, _LF)
         size, slot = at - first, _slot(hash_of(data, first, at), slots)
         while table[slot]:
             other = start + table[slot] - 1
@@ -143,7 +141,7 @@ def _top_bound(joined: Bytes, edges: Edges, count: int, n: int, table: Table) ->
     for word in range(count - n + 1):
         start = int(np.int64(edges[word]))
         size = edges[word + n] - start
-        value = eight_bytes(joined, start) << np.uint64(64 - 8 * min(size, 8))  # Little-endian.
+        value = eight_bytes(joined, start) << np.uint64(64 - 8 * min(size, 8))
         slot = np.uint64(_slot((value ^ value >> np.uint64(29) ^ np.uint64(size)) * _GOLDEN, slots))
         table[slot] += 1
         bound = max(bound, table[slot] * (size + n - 1))
@@ -163,39 +161,45 @@ def _top_length(joined: Bytes, edges: Edges, count: int, n: int, table: Table, t
 
 
 @kernel()
-def _sieve(joined: Bytes, edges: Edges, count: int, table: Table, tally: Table) -> None:
-    """Leaves 0 in `tally` for a word whose opening bytes start no other word, so no long run from it repeats."""
-    counters = table.view(np.uint8)
-    slots = min(4 * _cleared(table, count), (1 << 32) - 1)
+def _find_reaches(joined: Bytes, edges: Edges, count: int, table: Table, reaches: Table) -> None:
+    """For each word, at least as many bytes as match from its start and from that of any earlier word.
+
+    The table is a Bloom filter of the first 8, 16, 24 and 32 bytes from each word.
+    """
+    slots = _cleared(table, count)
     for word in range(count):
         start = int(np.int64(edges[word]))
-        slot = np.uint64(_slot(mixed(eight_bytes(joined, start) * _GOLDEN ^ eight_bytes(joined, start + 8)), slots))
-        counters[slot], tally[word] = min(counters[slot] + 1, 2), slot
-    for word in range(count):
-        tally[word] = counters[tally[word]] - 1
+        value, reach, seen = np.uint64(0), 7, True
+        for step in range(0, _LONGEST_REACH, 8):
+            value = (value ^ value >> np.uint64(32) ^ eight_bytes(joined, start + step)) * _GOLDEN + _GOLDEN
+            slot = np.uint64(_slot(value, slots))
+            bits = 1 << (np.int64(value) >> 27 & 31) | 1 << (np.int64(value) >> 22 & 31)
+            seen &= table[slot] & bits == bits
+            table[slot] |= bits
+            reach += 8 * seen
+        reaches[word] = 0xFFFFFFFF if seen else reach
 
 
 @kernel()
-def _duplicated_bound(edges: Edges, count: int, n: int, tally: Table) -> tuple[int, int]:
-    """At least `_duplicated_length`: the bytes in runs that may repeat. And the number of those runs."""
-    bound = runs = covered = 0
+def _duplicated_bound(edges: Edges, count: int, n: int, reaches: Table) -> int:
+    """At least `_duplicated_length`, and much quicker: the bytes in all the runs that may repeat an earlier one."""
+    bound = covered = 0
     for word in range(count - n + 1):
-        start, stop = int(np.int64(edges[word])), int(np.int64(edges[word + n]))
-        if tally[word] or stop - start < _OPENING:
-            bound, runs, covered = bound + stop - max(start, covered), runs + 1, stop
-    return bound, runs
+        start, stop = int(np.int64(edges[np.uint64(word)])), int(np.int64(edges[np.uint64(word + n)]))
+        stop *= stop - start <= reaches[np.uint64(word)]
+        bound, covered = bound + max(stop - max(start, covered), 0), max(stop, covered)
+    return bound
 
 
 @kernel()
-def _duplicated_length(joined: Bytes, edges: Edges, count: int, n: int, table: Table, slots: int, tally: Table) -> int:
+def _duplicated_length(joined: Bytes, edges: Edges, count: int, n: int, table: Table) -> int:
+    slots = _cleared(table, count)
     total = word = 0
     while word + n <= count:
-        start, stop = int(np.int64(edges[word])), int(np.int64(edges[word + n]))
-        may_repeat = tally[word] or stop - start < _OPENING
-        if may_repeat and _first_seen(joined, edges, word, n, False, table, slots) != word:
-            total, word = total + length(joined, start, stop), word + n
-        else:
+        if _first_seen(joined, edges, word, n, False, table, slots) == word:
             word += 1
+        else:
+            total, word = total + length(joined, np.int64(edges[word]), np.int64(edges[word + n])), word + n
     return total
 
 
@@ -230,11 +234,10 @@ def _judge_words(
                 found = _top_length(joined, edges, count, n, table, tally)
             else:
                 if rule == tops:
-                    _sieve(joined, edges, count, table, tally)
-                bound, runs = _duplicated_bound(edges, count, n, tally)
-                if bound / size <= limit:
+                    _find_reaches(joined, edges, count, table, tally)
+                if _duplicated_bound(edges, count, n, tally) / size <= limit:
                     continue
-                found = _duplicated_length(joined, edges, count, n, table, _cleared(table, runs), tally)
+                found = _duplicated_length(joined, edges, count, n, table)
             if found / size > limit:
                 codes[row] = rule + 6  # After the five reasons of `_judge_lines`.
                 break

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from databundle.pipes.quality.characters import SPACE
 from databundle.pipes.quality.compiling import kernel
 
 Bytes = npt.NDArray[np.uint8]
+
+_ONES, _LOW_BITS, _HIGH_BITS = (np.uint64(0x0101010101010101 * byte) for byte in (1, 0x7F, 0x80))
 
 
 @kernel()
@@ -56,20 +59,74 @@ def strip(data: Bytes, start: int, stop: int, classes: Bytes) -> tuple[int, int]
     return start, stop
 
 
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    first = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(first, [arguments[1]]), context.get_value_type(types.uint64).as_pointer())
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _load(_: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer = context.get_value_type(types.uint64).as_pointer()
-        return builder.load(builder.bitcast(builder.gep(first, [arguments[1]]), pointer), align=1)
+        return builder.load(_address(context, builder, signature, arguments), align=1)
 
     return types.uint64(data, types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _store(_: Any, data: Any, at: Any, block: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+        return context.get_dummy_value()
+
+    return types.none(data, types.int64, types.uint64), generate
+
+
 @kernel()
 def eight_bytes(data: Bytes, at: int) -> Any:
-    """As one uint64. All eight must lie within the array."""
+    """As a *block*: one uint64, with the first byte lowest. All eight must lie within the array."""
     return _load(data, at)
+
+
+@kernel()
+def put_eight_bytes(data: Bytes, at: int, block: Any) -> None:
+    _store(data, at, block)
+
+
+@kernel()
+def outside(block: Any, first: int, last: int) -> Any:
+    """The high bit of each byte of a block that is not in a range of ASCII."""
+    low = block & _LOW_BITS
+    return (block | ~(low + _ONES * np.uint64(0x80 - first)) | low + _ONES * np.uint64(0x7F - last)) & _HIGH_BITS
+
+
+@kernel()
+def equal_to(block: Any, character: int) -> Any:
+    return outside(block, character, character) ^ _HIGH_BITS
+
+
+@kernel()
+def before_first(high_bits: Any) -> int:
+    """How many bytes come before the first that has its bit, from 0 to 8."""
+    return int(np.int64(trailing_zeros(high_bits))) >> 3
+
+
+@kernel()
+def leading_letters(block: Any) -> int:
+    """How many ASCII letters a block starts with."""
+    return before_first(outside(block | _ONES * np.uint64(0x20), 0x61, 0x7A))
+
+
+@kernel()
+def find(data: Bytes, at: int, stop: int, character: int) -> int:
+    """Where an ASCII character comes next, or `stop`."""
+    while at + 8 <= stop:
+        found = equal_to(eight_bytes(data, at), character)
+        if found:
+            return at + before_first(found)
+        at += 8
+    while at < stop and data[at] != character:
+        at += 1
+    return at
 
 
 @kernel()

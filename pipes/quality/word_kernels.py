@@ -9,7 +9,7 @@ from databundle.arrays.ids import Offsets
 from databundle.arrays.ragged import Mask, Ragged
 from databundle.pipes.quality.characters import ALPHA, CLASSES, SPACELESS
 from databundle.pipes.quality.compiling import INT, TEXTS, kernel, reads, writes
-from databundle.pipes.quality.utf8 import Bytes, decode
+from databundle.pipes.quality.utf8 import Bytes, decode, eight_bytes, leading_letters, put_eight_bytes
 from databundle.pipes.quality.words import CONTRACTIONS, DASH, LEADING, QUOTES, SHAPES, SYMBOL, TRAILING
 
 Edges = npt.NDArray[np.uint32]
@@ -31,14 +31,14 @@ _LOWER, _UPPER, _DIGIT, _QUOTE, _LEADS, _TRAILS, _TAKES_STOP, _UNIT, _OPERATOR, 
 _LETTER = _LOWER | _UPPER
 _TRAITS = np.array([sum(1 << n for n, each in enumerate(_SETS) if chr(code) in each) for code in range(256)], np.int64)
 _ENDINGS = np.array([(len(ending), int.from_bytes(ending.encode())) for ending in CONTRACTIONS])
-_SPACE, _DOT, _APOSTROPHE, _PLUS, _HYPHEN, _COMMA, _SYMBOL = map(ord, " .'+-," + SYMBOL)
+_SPACE, _DOT, _APOSTROPHE, _PLUS, _HYPHEN, _COMMA, _CLOSE, _COLON, _SYMBOL = map(ord, " .'+-,):" + SYMBOL)
 _WWW, _SLASHES = int.from_bytes(b"www."), int.from_bytes(b"://")
 _CUT = 0x80  # Set in a shape whose character starts a word.
 
 
 def room_for(texts: Ragged) -> tuple[Bytes, Edges, Bytes]:
     """What `split` needs for any one of the texts, with slack for wide reads. Only the part in use takes memory."""
-    size = int(texts.lengths.max(initial=0)) + 32
+    size = int(texts.lengths.max(initial=0)) + 64
     return np.empty(size, np.uint8), np.empty(size, np.uint32), np.empty(size, np.uint8)
 
 
@@ -66,7 +66,7 @@ def _number(shape: Bytes, start: int, stop: int) -> int:
 @kernel()
 def _lead(shape: Bytes, at: int, stop: int) -> int:
     first, second = shape[at] & ~_CUT, shape[at + 1] if at + 1 < stop else 0
-    if first == second == _APOSTROPHE:
+    if first == second == _APOSTROPHE or (first == _CLOSE and second == _COLON):
         return 2
     if first == second == _DOT:
         size = 2
@@ -81,7 +81,7 @@ def _trail(shape: Bytes, start: int, stop: int) -> int:
     if stop - start < 2:
         return 0
     before, last = shape[stop - 2], shape[stop - 1]
-    if before == last == _APOSTROPHE:
+    if before == last == _APOSTROPHE or (before == _CLOSE and last == _COLON):
         return 2
     if _TRAITS[last] & _TRAILS or (_TRAITS[last] & _UNIT and _TRAITS[before] & _DIGIT):
         return 1
@@ -161,18 +161,35 @@ def _mark_cuts(shape: Bytes, stop: int) -> None:
     shape[start] |= _CUT
 
 
+@kernel()
+def _is_ascii_space(byte: int, shapes: Bytes) -> bool:
+    return bool((byte < 0x80) & (shapes[byte] == _SPACE))
+
+
 @kernel(reads("uint8"), INT, INT, reads("uint8"), *ROOM)
 def split(data: Bytes, at: int, stop: int, shapes: Bytes, joined: Bytes, edges: Edges, shape: Bytes) -> int:
     """How many words there are from `at` to `stop`. Word `w` is left in `joined[edges[w]:edges[w + 1]]`."""
     count = filled = 0
     while at < stop:
+        if _is_ascii_space(data[np.uint64(at)], shapes):
+            at += 1
+            continue
         first, run = at, filled
-        while at < stop and np.uint8((data[np.uint64(at)] | 0x20) - 0x61) < 26:
-            joined[np.uint64(filled)] = data[np.uint64(at)]
-            at, filled = at + 1, filled + 1
-        if at == stop or data[np.uint64(at)] == _SPACE:  # Most runs are ASCII letters, and so one word.
-            edges[np.uint64(count)] = run
-            count, at = count + (at > first), at + 1
+        while at + 10 <= stop:  # Most runs are ASCII letters, with at most one mark after them.
+            block = eight_bytes(data, at)
+            put_eight_bytes(joined, filled, block)
+            size = leading_letters(block)
+            at, filled = at + size, filled + size
+            if size < 8:
+                break
+        edges[np.uint64(count)], mark = run, data[np.uint64(at)]
+        if _is_ascii_space(mark, shapes):
+            count, at = count + 1, at + 1
+            continue
+        has_mark = at - first > 1 and _is_ascii_space(data[np.uint64(at + 1)], shapes)
+        if has_mark and (mark == _COMMA or (mark == _DOT and _TRAITS[data[np.uint64(at - 1)]] & _LOWER)):
+            joined[np.uint64(filled)], edges[np.uint64(count + 1)] = mark, filled
+            count, at, filled = count + 2, at + 2, filled + 1
             continue
         size, end = 0, first
         at = first

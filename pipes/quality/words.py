@@ -19,7 +19,7 @@ TRAILING = ",:;!?()[]{}<>_#*&" + QUOTES + DASH + SYMBOL
 LEADING = TRAILING + "%=$"
 CONTRACTIONS = ("n't", "'ll", "'re", "'ve", "'s", "'S", "'m", "'d")
 
-_LEAD = re.compile(rf"''|[{re.escape(LEADING)}]|\.\.+|\+(?![0-9])")
+_LEAD = re.compile(rf"''|\):|[{re.escape(LEADING)}]|\.\.+|\+(?![0-9])")
 _BEFORE_FULL_STOP = re.compile(rf"(?:[a-z0-9%+|\-{re.escape(TRAILING)}]|(?<=[A-Z])[A-Z])\.")
 _ADDRESS = re.compile(r"[a-z]+://|www\.")
 _INNER = re.compile(
@@ -93,7 +93,7 @@ def _trail(shape: str, stop: int) -> int:
     if stop < 2:
         return 0
     before, last = shape[stop - 2 : stop]
-    if before == last == "'":
+    if before + last in ("''", "):"):  # spaCy takes the second for a face.
         return 2
     if last in TRAILING or (last in "+$%" and before.isdigit()):
         return 1
