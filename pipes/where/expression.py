@@ -155,7 +155,7 @@ class _Parser:
         return number(token.text) if token.kind == "number" else token.kind == "true"
 
     def _list(self) -> frozenset[Any]:
-        opening, values = self._next, []
+        opening, values = self._next, list[Any]()
         closing = "]" if self._take("[", "(") and opening.kind == "[" else ")"
         while not values or (self._take(",") and self._next.kind != closing):
             values.append(self._value("a value"))
