@@ -223,11 +223,12 @@ def grouped(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> I
     group: list[Item] = []
     total = 0
     for item in items:
-        if total and total + size(item) > limit * 3 // 2:
+        weight = size(item)
+        if total and total + weight > limit * 3 // 2:
             yield group
             group, total = [], 0
         group.append(item)
-        total += size(item)
+        total += weight
         del item  # It may be a huge document.
         if total >= limit * 3 // 4:
             yield group

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -76,7 +77,7 @@ def list_folder(folder: str, *, recursive: bool, hidden: bool = False) -> list[F
     """
     with _reaching(folder):
         if not is_remote(folder):
-            return sorted(_walk(folder, recursive, hidden, ()), key=lambda file: file.address)
+            return sorted(_walk(folder, recursive, hidden, ()), key=itemgetter(0))
         filesystem, path = _filesystem(folder)
         found = filesystem.find(path, maxdepth=None if recursive else 1, detail=True)
         return [

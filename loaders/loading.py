@@ -168,7 +168,7 @@ def _stored(given: list[str] | dict[str, list[str]], format: str | None) -> Data
 
 def _with_own_fields(splits: dict[str, list[Input]], options: Options) -> tuple[dict[str, list[Input]], Options]:
     """What every input gives beside the text, such as a title, becomes a column without being asked for."""
-    kinds = {each.kind for inputs in splits.values() for each in inputs}
+    kinds = {id(each.kind): each.kind for inputs in splits.values() for each in inputs}.values()
     offered = [(kind.members or kind).format.fields for kind in kinds]
     asked = {*options.fields, *options.required}
     names = [name for name in min(offered, default=()) if name not in asked and all(name in each for each in offered)]

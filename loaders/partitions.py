@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from databundle.arrays.batch import Batch, Source
@@ -72,10 +71,9 @@ def _reading_share(batch: int, each: Input) -> float:
     return max(*shares, 0.5 * is_remote(each.file.address), 0.3 * (each.file.size < batch >> 5))
 
 
-def _unlike(inputs: Sequence[Input]) -> Iterable[Input]:
-    """The smallest file of each kind and place, which is the slowest to read."""
-    by_size = sorted(inputs, key=attrgetter("file.size"), reverse=True)
-    return {(each.kind, each.file.address[0]): each for each in by_size}.values()
+def _unlike(inputs: Sequence[Input], batch: int) -> Iterable[Input]:
+    """One file for each answer that `_reading_share` can give."""
+    return {(id(each.kind), each.file.address[0], each.file.size < batch >> 5): each for each in inputs}.values()
 
 
 def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
@@ -154,7 +152,8 @@ class _Files(Partition):
         self._inputs = inputs
         self._options = options
         self.stored_bytes = sum(each.file.size for each in inputs)
-        self.reading_share = max(map(partial(_reading_share, batch_bytes()), _unlike(inputs)))
+        batch = batch_bytes()
+        self.reading_share = max(_reading_share(batch, each) for each in _unlike(inputs, batch))
 
     def chunks(self) -> Iterator[Chunk]:
         threads = max(core_count(), DOWNLOADS * is_remote(self._inputs[0].file.address))

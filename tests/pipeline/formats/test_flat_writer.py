@@ -1,6 +1,7 @@
 """A second format, to show that all but the Writer is the same for every one."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -71,22 +72,22 @@ def test_it_holds_megatrons_documents_and_verifies(tmp_path, bundle, moves):
 
 @pytest.mark.parametrize("stop_at", [".part", ".ids", ".ends"])
 def test_it_resumes(tmp_path, bundle, monkeypatch, stop_at):
-    move, moved = storage.move, []
+    move, moved = os.replace, []
 
     def interrupted(source, target):
         moved.extend([target] * target.endswith(stop_at))
-        if target.endswith(stop_at) and len(moved) == 2:
+        if target.endswith(stop_at) and moved[1:2] == [target] and moved.count(target) == 1:
             raise KeyboardInterrupt
         move(source, target)
 
-    monkeypatch.setattr(storage, "move", interrupted)
+    monkeypatch.setattr(os, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         write_shards(bundle(*arranging()), tmp_path / "resumed/a", Flat())
     assert not (tmp_path / "resumed/a.meta/manifest.json").exists()
     write_shards(bundle(*arranging()), tmp_path / "resumed/a", Flat())
     assert moved.count(moved[0]) == 1
     assert write_shards(bundle(*arranging()), tmp_path / "resumed/a", Flat()).seconds is None
-    monkeypatch.setattr(storage, "move", move)
+    monkeypatch.setattr(os, "replace", move)
     write_shards(bundle(*arranging()), tmp_path / "whole/a", Flat())
     assert files_in(tmp_path / "resumed") == files_in(tmp_path / "whole")
     assert "checksums" in verify(tmp_path / "resumed/a").passed

@@ -91,8 +91,8 @@ def test_children_write_what_one_process_does(tmp_path, corpus, pairs_in, tokeni
 def zipped(corpus, tmp_path):
     """Compressed files that are a partition each, so that several lanes read them at once."""
     for number in range(6):
-        path = corpus(160, f"{number}.jsonl")[0]
-        (tmp_path / f"{number}.jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path = corpus(30, f"{number}.jsonl")[0]
+        (tmp_path / f"{number}.jsonl.gz").write_bytes(gzip.compress(path.read_bytes(), compresslevel=0))
     return sorted(tmp_path.glob("*.gz"))
 
 
@@ -130,7 +130,7 @@ def test_several_lanes_leave_no_second_copy_of_a_plain_run(tmp_path, zipped, mon
     assert sizes == [(tmp_path / "a_text_document.bin").stat().st_size]
 
 
-@pytest.mark.parametrize(("step", "again"), [(3, 8), (35, 1), (65, 8)])
+@pytest.mark.parametrize(("step", "again"), [(3, 8), (16, 1), (30, 8)])
 def test_lanes_that_are_stopped_resume_with_any_number_of_workers(tmp_path, zipped, pairs_in, monkeypatch, step, again):
     real, steps = os.replace, count()
 
@@ -150,10 +150,10 @@ def test_lanes_that_are_stopped_resume_with_any_number_of_workers(tmp_path, zipp
 
 def test_the_error_of_one_lane_is_not_hidden_by_the_end_of_the_others(tmp_path, zipped):
     zipped[3].write_bytes(gzip.compress(gzip.decompress(zipped[3].read_bytes()) + b"{oops\n"))
-    with pytest.raises(DataBundleError, match=r"3.jsonl.gz, line 161: Bad JSON"):
+    with pytest.raises(DataBundleError, match=r"3.jsonl.gz, line 31: Bad JSON"):
         write_megatron(watched(zipped), tmp_path / "a", num_proc=8)
     with pytest.raises(WorkerDiedError):
-        write_megatron(watched(zipped[:3], fatal_line=100), tmp_path / "b", num_proc=8)
+        write_megatron(watched(zipped[:3], fatal_line=20), tmp_path / "b", num_proc=8)
 
 
 def test_a_child_names_the_true_line_of_a_bad_record(tmp_path, corpus):
