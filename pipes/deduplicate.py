@@ -59,7 +59,7 @@ class _ExactCopies(Scan):
         return np.asarray(later["position"].astype([("position", "<i8")]))
 
     def apply(self, batch: Batch, rows: Offsets, verdicts: Records) -> Batch:
-        return batch.dropping(np.isin(np.arange(len(batch)), rows), "exact duplicate")
+        return batch.dropping(np.isin(np.arange(len(batch)), rows), "exact duplicate", self.reads[0])
 
     def describe(self) -> Mapping[str, Any]:
         return {"pipe": "Deduplicate", "arguments": {"method": "exact", "field_name": self.reads[0]}}
