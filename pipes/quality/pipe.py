@@ -1,6 +1,7 @@
 """Drop documents by the rules of Gopher, C4 and FineWeb."""
 
 import unicodedata
+from collections import Counter
 from copy import copy
 from dataclasses import asdict
 from typing import Any
@@ -41,18 +42,20 @@ class QualityFilter(Filter):
         given = self._texts(batch)
         texts, rows, spaceless = given, np.arange(len(given)), self._spaceless(given)
         codes, reasons = np.zeros(len(given), np.int64), list[str]()
-        is_edited = False
+        counts, is_edited = Counter({SPACELESS: int(spaceless.sum())}), False
         for rules in self._sets:
             found, edited = (
                 rules.fast(texts, spaceless[rows]) if self._fast else _plainly(rules, texts, spaceless[rows])
             )
             codes[rows] = np.where(found, found + len(reasons), 0)
             reasons += rules.reasons
-            if edited is not None:
-                texts, is_edited = edited, True
+            kept = np.flatnonzero(found == 0)
             if found.any():
-                texts, rows = texts.take(np.flatnonzero(found == 0)), rows[found == 0]
-        counts = {SPACELESS: int(spaceless.sum())}
+                texts, rows = texts.take(kept), rows[kept]
+            if edited is not None:
+                edited = edited.take(kept) if found.any() else edited
+                counts.update(rules.edit_counts(texts, edited))
+                texts, is_edited = edited, True
         changed = np.flatnonzero(pc.not_equal(given.take(rows).arrow(), texts.arrow())) if is_edited else rows[:0]
         if not len(changed):
             return Verdicts(codes, reasons, None, counts)

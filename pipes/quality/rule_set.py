@@ -34,3 +34,7 @@ class RuleSet(ABC):
     @abstractmethod
     def fast(self, texts: Ragged, spaceless: Mask) -> tuple[Codes, Ragged | None]:
         """The same for many. A set that edits also gives a text for every row; those of dropped rows are not read."""
+
+    def edit_counts(self, before: Ragged, after: Ragged) -> dict[str, int]:
+        """What its edits did to the texts that it kept."""
+        return {}
