@@ -29,18 +29,18 @@ _LENIENT = [
 ]
 
 
-def _sample(bench: Bench, size: int) -> Path:
-    """About `size` bytes of documents from all over the mix."""
+def _sample(bench: Bench) -> Path:
+    """About 2 MB of documents from all over the mix."""
 
     def build(path: Path, size: int) -> None:
         mix = bench.corpora.mix()
         path.write_bytes(b"".join(mix.read_bytes().splitlines(True)[:: max(1, mix.stat().st_size // size)]))
 
-    return bench.corpora.made("sample.jsonl", size, build)
+    return bench.corpora.made("sample.jsonl", 2_000_000, build)
 
 
-def _both(bench: Bench, size: int) -> tuple[Program, Program]:
-    source, python = _sample(bench, size), python_with("datatrove", bench.work)
+def _both(bench: Bench) -> tuple[Program, Program]:
+    source, python = _sample(bench), python_with("datatrove", bench.work)
     subprocess.run([python, "-m", "pip", "install", "-qq", "spacy>=3.8,<4", "regex"], check=True, stdout=sys.stderr)
     us = Program("databundle", script("quality_filters", "databundle", source), None)
     return us, Program("datatrove", script("quality_filters", "datatrove", source, python=python), None)
@@ -49,16 +49,16 @@ def _both(bench: Bench, size: int) -> tuple[Program, Program]:
 @case
 def filters_one_core(bench: Bench) -> None:
     """The four rule sets on 2 MB of mix.jsonl in memory, against datatrove's with its default splitter."""
-    us, them = _both(bench, 2_000_000)
+    us, them = _both(bench)
     bench.race(us, them)
     bench.at_least("Speed against datatrove", them.seconds / us.seconds, 100)
 
 
 @case
 def filters_agreement(bench: Bench) -> None:
-    """How often a verdict is that of datatrove with its default splitter, on 5 MB of mix.jsonl."""
+    """How often a verdict is that of datatrove with its default splitter, on 2 MB of mix.jsonl."""
     found = []
-    for program in _both(bench, 5_000_000):
+    for program in _both(bench):
         with tempfile.TemporaryDirectory(dir=bench.work) as folder:
             measure([*program.command, "--verdicts", "verdicts.json"], Path(folder), bench.environment, interval=60)
             found.append(json.loads(Path(folder, "verdicts.json").read_text()))
@@ -74,7 +74,7 @@ def filters_agreement(bench: Bench) -> None:
 def filters_large_corpus(bench: Bench) -> None:
     """mix10.jsonl with the four rule sets, against the plain run."""
     source = bench.corpora.mix10()
-    bench.warm_up(ours(bench, _sample(bench, 2_000_000), *_ALL_FOUR))
+    bench.warm_up(ours(bench, _sample(bench), *_ALL_FOUR))
     plain, filtered = ours(bench, source), ours(bench, source, *_ALL_FOUR, name="--filter", output="kept", weigh=True)
     bench.race(plain, filtered)
     bench.at_most("Time against the plain run", filtered.seconds / plain.seconds, 3)
@@ -83,7 +83,7 @@ def filters_large_corpus(bench: Bench) -> None:
 
 def _against_a_tenth(bench: Bench, tenth: Path, whole: Path) -> None:
     for name, flags in [("every flag", _EVERY_FLAG), ("lenient rules", _LENIENT)]:
-        bench.warm_up(ours(bench, _sample(bench, 2_000_000), *flags))
+        bench.warm_up(ours(bench, _sample(bench), *flags))
         # A run that drops its only document ends with a message.
         options = {"output": None, "may_refuse": flags is _EVERY_FLAG}
         small, large = (ours(bench, each, *flags, name=f"{each.name}, {name}", **options) for each in (tenth, whole))

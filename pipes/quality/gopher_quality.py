@@ -23,7 +23,7 @@ from databundle.pipes.quality.utf8 import (
     previous,
     strip,
 )
-from databundle.pipes.quality.word_kernels import ROOM, Edges, room_for, split
+from databundle.pipes.quality.word_kernels import ROOM, Edges, room_for, span, split
 from databundle.pipes.quality.words import SHAPES, words
 
 _MARKS = PUNCT | TERMINAL
@@ -127,7 +127,7 @@ class GopherQuality(RuleSet):
 def _count_words(joined: Bytes, edges: Edges, count: int, classes: Bytes) -> tuple[int, int, int]:
     real = real_length = alpha = 0
     for word in range(count):
-        at, stop = int(np.int64(edges[word])), edges[word + 1]
+        at, stop = span(edges, word, 1)
         size = min(leading_letters(eight_bytes(joined, at)), stop - at)
         at, kinds, plain = at + size, ALPHA if size else 0, 1 if size else 0
         while at < stop:
@@ -145,7 +145,8 @@ def _count_stop_words(joined: Bytes, edges: Edges, count: int, hashes: Any, enou
     for word in range(count):
         if len(hashes) - unseen >= enough:
             break
-        value = hash_of(joined, np.int64(edges[word]), np.int64(edges[word + 1]))
+        start, stop = span(edges, word, 1)
+        value = hash_of(joined, start, stop)
         for index in range(unseen):
             if hashes[index] == value:
                 unseen -= 1

@@ -12,7 +12,7 @@ from databundle.pipes.quality.characters import CLASSES
 from databundle.pipes.quality.compiling import INT, TEXTS, kernel, reads, writes
 from databundle.pipes.quality.rule_set import Codes
 from databundle.pipes.quality.utf8 import Bytes, eight_bytes, find, hash_of, length, mixed, strip
-from databundle.pipes.quality.word_kernels import ROOM, Edges, room_for, split
+from databundle.pipes.quality.word_kernels import ROOM, Edges, room_for, span, split
 from databundle.pipes.quality.words import SHAPES
 
 Table = npt.NDArray[np.uint32]  # Open addressing. A slot holds a place plus one, or 0.
@@ -116,14 +116,14 @@ def _judge_lines(data: Bytes, offsets: Offsets, classes: Bytes, limits: Any, tab
 @kernel()
 def _first_seen(joined: Bytes, edges: Edges, word: int, n: int, spaced: bool, table: Table, slots: int) -> int:
     """Where the `n` words from `word` were recorded, now or before. Unless `spaced`, "ab c" equals "a bc"."""
-    start, stop = int(np.int64(edges[word])), int(np.int64(edges[word + n]))
+    start, stop = span(edges, word, n)
     value, borders = hash_of(joined, start, stop), n if spaced else 0
     for inner in range(1, borders):
         value = mixed(value ^ np.uint64(edges[word + inner] - start))
     slot = _slot(value, slots)
     while table[slot]:
         other = int(np.int64(table[slot])) - 1
-        shift = start - np.int64(edges[other])
+        shift = start - span(edges, other, n)[0]
         same = edges[other + n] + shift == stop and _equal(joined, start, start - shift, stop - start)
         for inner in range(1, borders):
             same &= edges[other + inner] + shift == edges[word + inner]
@@ -139,8 +139,8 @@ def _top_bound(joined: Bytes, edges: Edges, count: int, n: int, table: Table) ->
     """At least `_top_length`, and much quicker: runs of one size that start alike share a counter."""
     slots, bound = _cleared(table, min(count, 1 << 12)), 0
     for word in range(count - n + 1):
-        start = int(np.int64(edges[word]))
-        size = edges[word + n] - start
+        start, stop = span(edges, word, n)
+        size = stop - start
         value = eight_bytes(joined, start) << np.uint64(64 - 8 * min(size, 8))
         slot = np.uint64(_slot((value ^ value >> np.uint64(29) ^ np.uint64(size)) * _GOLDEN, slots))
         table[slot] += 1
@@ -157,7 +157,8 @@ def _top_length(joined: Bytes, edges: Edges, count: int, n: int, table: Table, t
         tally[first] += 1
         if tally[first] > tally[best] or (tally[first] == tally[best] and first < best):
             best = first
-    return int(tally[best] * (length(joined, np.int64(edges[best]), np.int64(edges[best + n])) + n - 1))
+    start, stop = span(edges, best, n)
+    return int(tally[best] * (length(joined, start, stop) + n - 1))
 
 
 @kernel()
@@ -168,7 +169,7 @@ def _find_reaches(joined: Bytes, edges: Edges, count: int, table: Table, reaches
     """
     slots = _cleared(table, count)
     for word in range(count):
-        start = int(np.int64(edges[word]))
+        start = span(edges, word, 1)[0]
         value, reach, seen = np.uint64(0), 7, True
         for step in range(0, _LONGEST_REACH, 8):
             value = (value ^ value >> np.uint64(32) ^ eight_bytes(joined, start + step)) * _GOLDEN + _GOLDEN
@@ -185,7 +186,7 @@ def _duplicated_bound(edges: Edges, count: int, n: int, reaches: Table) -> int:
     """At least `_duplicated_length`, and much quicker: the bytes in all the runs that may repeat an earlier one."""
     bound = covered = 0
     for word in range(count - n + 1):
-        start, stop = int(np.int64(edges[np.uint64(word)])), int(np.int64(edges[np.uint64(word + n)]))
+        start, stop = span(edges, word, n)
         stop *= stop - start <= reaches[np.uint64(word)]
         bound, covered = bound + max(stop - max(start, covered), 0), max(stop, covered)
     return bound
@@ -199,7 +200,8 @@ def _duplicated_length(joined: Bytes, edges: Edges, count: int, n: int, table: T
         if _first_seen(joined, edges, word, n, False, table, slots) == word:
             word += 1
         else:
-            total, word = total + length(joined, np.int64(edges[word]), np.int64(edges[word + n])), word + n
+            start, stop = span(edges, word, n)
+            total, word = total + length(joined, start, stop), word + n
     return total
 
 

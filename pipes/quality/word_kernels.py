@@ -55,6 +55,12 @@ def are_spaceless(texts: Ragged) -> Mask:
 
 
 @kernel()
+def span(edges: Edges, word: int, n: int) -> tuple[int, int]:
+    """Where `n` words start and stop in what `split` has joined."""
+    return int(np.int64(edges[np.uint64(word)])), int(np.int64(edges[np.uint64(word + n)]))
+
+
+@kernel()
 def _number(shape: Bytes, start: int, stop: int) -> int:
     """A few characters as one number."""
     value = 0
@@ -97,7 +103,7 @@ def _trail(shape: Bytes, start: int, stop: int) -> int:
         return 1 if _TRAITS[before] & _TAKES_STOP or _TRAITS[before] & _TRAITS[third] & _UPPER else 0
     if before == _APOSTROPHE or third == _APOSTROPHE:
         for row in range(len(_ENDINGS)):
-            size = _ENDINGS[row, 0]
+            size = int(_ENDINGS[row, 0])
             if size <= stop - start and _number(shape, stop - size, stop) == _ENDINGS[row, 1]:
                 return size
     return 0
@@ -225,8 +231,8 @@ def _find_spaceless(data: Bytes, offsets: Offsets, classes: Bytes, found: Mask) 
         at, stop = offsets[row], offsets[row + 1]
         wide = letters = 0
         for each in range(at, stop):
-            wide += data[np.uint64(each)] >= 0xE0
-            letters += np.uint8((data[np.uint64(each)] | 0x20) - 0x61) < 26
+            wide += int(data[np.uint64(each)] >= 0xE0)
+            letters += int(np.uint8((data[np.uint64(each)] | 0x20) - 0x61) < 26)
         balance = 0
         while at < stop and 3 * wide > letters:  # The first bytes alone rule most texts out.
             code, at = decode(data, at)

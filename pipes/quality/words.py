@@ -92,7 +92,7 @@ def _trail(shape: str, stop: int) -> int:
     """The length of the mark or contraction that ends at `stop`, or 0."""
     if stop < 2:
         return 0
-    before, last = shape[stop - 2 : stop]
+    before, last = shape[stop - 2], shape[stop - 1]
     if before + last in ("''", "):"):  # spaCy takes the second for a face.
         return 2
     if last in TRAILING or (last in "+$%" and before.isdigit()):
