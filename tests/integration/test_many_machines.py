@@ -176,6 +176,7 @@ def test_a_run_begun_locally_survives_a_lost_driver_on_ray(start, cli, corpus, p
     assert pairs_in("run") == pairs_in("whole") != {}
 
 
+@pytest.mark.slow
 def test_bucket_to_bucket_is_interrupted_and_resumed_on_ray(start, cli, corpus, pairs_in, bucket, on_ray):
     bucket.put(str(path := corpus(1000)[0]), "bucket/in/corpus.jsonl")
     command = preprocess("s3://bucket/in", "s3://bucket/out/a", *ARRANGED)
@@ -220,12 +221,14 @@ def test_output_that_workers_cannot_see_is_refused(start, corpus, on_ray):
     assert "cannot see the output folder" in ends(start(*preprocess(corpus(3)[0], "/proc/self/cwd/a", *on_ray)), 2)
 
 
+@pytest.mark.slow
 def test_with_no_address_ray_starts_here(start, cli, corpus, pairs_in):
     ends(start(*preprocess(path := corpus(300)[0], "ray/a", "--executor", "ray")))
     cli(*preprocess(path, "local/a"))
     assert pairs_in("ray") == pairs_in("local") != {}
 
 
+@pytest.mark.slow
 def test_a_cluster_from_ray_start_is_joined(start, cli, corpus, pairs_in, environment):
     port = free_port()
     flags = f"start --head --block --node-ip-address 127.0.0.1 --port {port} --include-dashboard false --num-cpus 1"
@@ -305,6 +308,7 @@ write_megatron((Tokenize("byte") | AppendEOD()).process(bundle), "ray/a", execut
 """
 
 
+@pytest.mark.slow
 def test_a_node_is_killed_while_it_runs_a_users_function(start, cli, corpus, pairs_in, cluster, tmp_path):
     """Last in this file, as it leaves the cluster with one node."""
     path, (address, node) = corpus(1500)[0], cluster

@@ -224,6 +224,7 @@ def test_windows_in_a_distributed_loader_with_workers(cli, corpus):
     assert set(seen) == {tuple(window.tolist()) for window in windows}
 
 
+@pytest.mark.slow
 def test_the_tiny_gpt_learns():
     example = Path(__file__).parents[2] / "examples/train_tiny_gpt.py"
     printed = subprocess.run([sys.executable, example, "--steps", "60"], capture_output=True, text=True, check=True)

@@ -120,7 +120,8 @@ def dies_at_step(step, action):
         os._exit(1)
 
 
-def test_a_stop_at_any_disk_operation_changes_nothing(corpus, tmp_path, pairs_in):
+@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_stop_at_any_disk_operation_changes_nothing(corpus, tmp_path, pairs_in, stride):
     paths = [corpus([f"text {n % 7} " * 5 for n in range(start, start + 8)], f"{start}.jsonl")[0] for start in (0, 4)]
     paths.append(corpus(["new", "text 3 " * 5], "last.jsonl")[0])
     whole, folder = write_megatron(recipe(paths), tmp_path / "whole/a", num_proc=1), tmp_path / "run"
@@ -129,7 +130,7 @@ def test_a_stop_at_any_disk_operation_changes_nothing(corpus, tmp_path, pairs_in
     def run():
         return write_megatron(recipe(paths), folder / "a", num_proc=1, show_progress_bar=False)
 
-    for step in count():
+    for step in count(0, stride):
         shutil.rmtree(folder, ignore_errors=True)
         if not dies_at_step(step, run):
             break

@@ -57,13 +57,14 @@ def dies_at_step(step, action):
         os._exit(1)
 
 
+@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("pipes", [(), (Shuffle(), Shard(2500))], ids=["plain", "assembled"])
-def test_a_stop_at_every_step_of_a_replacement_is_safe(tmp_path, corpus, pairs_in, pipes):
+def test_a_stop_at_every_step_of_a_replacement_is_safe(tmp_path, corpus, pairs_in, pipes, stride):
     old, new = corpus(36, "old.jsonl")[0], corpus(16, "new.jsonl")[0]
     write_megatron(tokenized(old, *pipes), tmp_path / "before/a")
     write_megatron(tokenized(new, *pipes), tmp_path / "after/a")
     before, after, folder = pairs_in(tmp_path / "before"), pairs_in(tmp_path / "after"), tmp_path / "run"
-    for step in count():
+    for step in count(0, stride):
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(tmp_path / "before", folder)
         if not dies_at_step(
