@@ -60,9 +60,7 @@ class QualityFilter(Filter):
         if not len(changed):
             return Verdicts(codes, reasons, None, counts)
         # Dropped rows keep the text that they came with, since its bytes are counted.
-        order = np.arange(len(given))
-        order[rows] = len(given) + np.arange(len(rows))
-        merged = Ragged.chained([given, texts]).take(order)
+        merged = given.replaced(rows[changed], texts.take(changed))
         return Verdicts(codes, reasons, merged.strings(), {**counts, EDITED: len(changed)})
 
     def _texts(self, batch: Batch) -> Ragged:
