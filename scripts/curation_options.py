@@ -38,6 +38,21 @@ def add_curation_arguments(parser: argparse.ArgumentParser) -> None:
         help="keep rows by their fields, as in \"score >= 2 and meta.lang == 'en'\"; runs as early as they allow",
     )
     add("--mask-pii", action="store_true", help="replace emails and public IP addresses")
+    add(
+        "--dedup",
+        **several,
+        choices=("exact", "near", "lines"),
+        metavar="METHOD",
+        help="keep first copies only: exact, near (MinHash) or lines; several may be given",
+    )
+    add("--dedup-threshold", type=float, metavar="SIMILARITY", help="for near: the share of 5-grams in common, 0 to 1")
+    add("--dedup-against", **several, metavar="PREFIX", help="also drop what these earlier runs with --dedup hold")
+    add(
+        "--decontaminate",
+        **several,
+        metavar="FILE[:KEY]",
+        help="drop documents that share 13 words with an item of these benchmarks",
+    )
     add("--min-length", type=int, metavar="N", help="drop documents whose text has fewer than N tokens")
 
 
@@ -51,13 +66,18 @@ class Curation:
             raise UsageError("--language-threshold needs --keep-languages.")
         if args.min_length is not None and args.min_length < 1:
             raise UsageError(f"--min-length must be 1 or more, not {args.min_length}.")
+        if args.dedup_threshold is not None and "near" not in args.dedup:
+            raise UsageError("--dedup-threshold needs --dedup near.")
+        if args.dedup_against and not args.dedup:
+            raise UsageError("--dedup-against needs --dedup, with the methods of the earlier run.")
         self._args = args
         self._models = _models(args.score, args.json_keys)
         self._conditions = [conditions(expression) for expression in args.where]
 
     @property
     def acts_on_text(self) -> bool:
-        return bool(self._args.keep_languages or self._args.filter or self._models or self._args.mask_pii)
+        args = self._args
+        return any([args.keep_languages, args.filter, self._models, args.mask_pii, args.dedup, args.decontaminate])
 
     @property
     def columns(self) -> list[str]:
@@ -93,6 +113,11 @@ class Curation:
             chosen += self.where_pipes(first, after=self._models)
         if args.mask_pii:
             chosen += [pipes.MaskPII(field_name=key) for key in keys]
+        if args.dedup:
+            options = {"threshold": args.dedup_threshold, "against": args.dedup_against}
+            chosen.append(pipes.Deduplicate(*args.dedup, **options, field_name=first if len(keys) == 1 else keys))
+        if args.decontaminate:
+            chosen += [pipes.Decontaminate(*args.decontaminate, field_name=key) for key in keys]
         return chosen
 
     def length_pipes(self, ids: str) -> list[Pipe]:

@@ -9,6 +9,7 @@ _ADDED = (
         *("--dry-run", "--escape", "--exclude", "--headers", "--include", "--records-key"),
         *("--dropped", "--filter", "--keep-languages", "--language-threshold", "--mask-pii", "--min-length"),
         *("--score", "--where"),
+        *("--decontaminate", "--dedup", "--dedup-against", "--dedup-threshold", "--incremental"),
     },
 )
 

@@ -4,7 +4,7 @@ examples:
   databundle preprocess --input enwik8.zip --tokenizer 20B
   databundle preprocess --input 'data/*.jsonl.zst' --tokenizer gpt2 --output-prefix out/web --ftfy
   databundle preprocess --input data/ --tokenizer 20B --split 98,1,1 --shuffle --shard-size 100M
-  databundle preprocess --input crawl/ --tokenizer 20B --keep-languages en --filter gopher-quality --min-length 50
+  databundle preprocess --input crawl/ --tokenizer 20B --keep-languages en --filter gopher-quality --dedup near
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--output-prefix", metavar="PREFIX", help="a path or URL (default: the input's name, in this folder)")
     add("--overwrite", action="store_true", help="start afresh, and replace earlier output")
+    add("--incremental", action="store_true", help="add the input's new files to finished output, as new shards")
     add("--dry-run", action="store_true", help="show what would be read and its first documents; write nothing")
     add("--workers", "--num-proc", type=int, metavar="N", help="cores to use (default: all)")
     add_input_arguments(parser)
@@ -96,6 +97,7 @@ def run(args: argparse.Namespace) -> None:
     preview.announce(bundle)
     preview.warn_of_absent_fields(bundle, curation.columns)
     options = {name: getattr(args, name) for name in ("overwrite", "executor", "ray_address", "rank", "world_size")}
+    options |= {"incremental": True} if args.incremental else {}
     command = ["databundle", *args.argv]
     written = write_megatron(bundle, prefix, fields=fields, num_proc=args.workers, command=command, **options)
     print(

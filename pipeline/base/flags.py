@@ -11,6 +11,10 @@ from collections.abc import Iterator
 IN_PYTHON = {
     "--add-bos": "add_bos=True",
     "--append-eod": "AppendEOD",
+    "--decontaminate": "Decontaminate",
+    "--dedup": "Deduplicate",
+    "--dedup-against": "against={}",
+    "--dedup-threshold": "threshold={}",
     "--delimiter": "delimiter={}",
     "--doc": "document={}",
     "--doc-separator": "doc_separator={}",
@@ -27,6 +31,7 @@ IN_PYTHON = {
     "--ftfy": "FixText",
     "--headers": "headers={}",
     "--include": "include={}",
+    "--incremental": "incremental=True",
     "--json-keys": "json_keys={}",
     "--keep-languages": "KeepLanguages",
     "--language-threshold": "threshold={}",
