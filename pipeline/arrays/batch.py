@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from databundle.arrays.drops import Cause, Drops, holds_ids, holds_text, sizes_of
+from databundle.arrays.drops import Cause, Drops, Matches, holds_ids, holds_text, sizes_of
 
 # Columns whose names start with this mark travel with their rows and are never shown.
 HIDDEN = "\x1f"
@@ -142,23 +142,29 @@ class Batch:
             return int(self[DOCUMENTS].to_numpy().sum(where=True if among is None else among))
         return len(self) if among is None else int(among.sum())
 
-    def dropping(self, mask: npt.NDArray[np.bool_], reason: str, field_name: str = "text") -> Batch:
-        """Remove the rows where `mask` is true, count them, and record their places and the size of a field."""
-        return self.dropping_for(mask, [Cause(reason, field_name)])
+    def dropping(
+        self, mask: npt.NDArray[np.bool_], reason: str, field_name: str = "text", matches: Matches | None = None
+    ) -> Batch:
+        """Remove the rows where `mask` is true, count them, and record their places and the size of a field.
 
-    def dropping_for(self, codes: npt.NDArray[Any], causes: Sequence[Cause]) -> Batch:
+        `matches` has an entry for each of those rows.
+        """
+        return self.dropping_for(mask, [Cause(reason, field_name)], matches)
+
+    def dropping_for(self, codes: npt.NDArray[Any], causes: Sequence[Cause], matches: Matches | None = None) -> Batch:
         """`dropping` for several reasons at once. A row's code is 0 to keep it, or n for `causes[n - 1]`."""
+        assert matches is None or len(causes) == 1
         if not codes.any():
             return self
         batch = self
         for code in np.unique(codes[codes != 0]).tolist():
             mask, cause = codes == code, causes[code - 1]
-            batch = batch.counted(DROPPED + cause.reason, self.records(mask)).listing(mask, cause)
+            batch = batch.counted(DROPPED + cause.reason, self.records(mask)).listing(mask, cause, matches)
             if DOCUMENTS in self:
                 batch = batch.counted(f"packed rows dropped {cause.reason}", mask.sum())
         return replace(batch, rows=self.rows.filter(pa.array(codes == 0)))
 
-    def listing(self, mask: npt.NDArray[np.bool_], cause: Cause) -> Batch:
+    def listing(self, mask: npt.NDArray[np.bool_], cause: Cause, matches: Matches | None = None) -> Batch:
         """Only record the documents of some rows as dropped. Those whose place is unknown are left out."""
         if not mask.any() or SOURCE not in self:
             return self
@@ -174,7 +180,7 @@ class Batch:
             cause = cause._replace(field=next(texts, ""))
             text_bytes = sizes_of(self[cause.field]) if cause.field else text_bytes
         lines = self[LINE].to_numpy()[mask]
-        drops = Drops.of(cause, self[SOURCE].filter(mask), lines, text_bytes[mask], tokens[mask])
+        drops = Drops.of(cause, self[SOURCE].filter(mask), lines, text_bytes[mask], tokens[mask], matches)
         return replace(self, drops=(*self.drops, drops))
 
     def _listing_packed(self, mask: npt.NDArray[np.bool_], cause: Cause) -> Batch:

@@ -12,14 +12,17 @@ import pyarrow.compute as pc
 
 from databundle.arrays.ids import Offsets, is_list, unnest
 
+_SOURCES = pa.dictionary(pa.int32(), pa.string())
 PLACES = pa.schema(
     [
-        ("source", pa.dictionary(pa.int32(), pa.string())),
+        ("source", _SOURCES),
         ("line", pa.int64()),
         ("text_bytes", pa.int64()),
         ("tokens", pa.int64()),
     ]
 )
+_MATCHES = pa.list_(pa.struct([("source", _SOURCES), ("line", pa.int64())]))
+CONTAMINATED = "contaminated"  # The reason whose matches are the items of a benchmark. Any other's are kept copies.
 _AFTER_ALL_STAGES = 1 << 30
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
@@ -39,6 +42,25 @@ class Cause(NamedTuple):
         return self.reading, self.stage, self.rule
 
 
+class Matches(NamedTuple):
+    """What documents were dropped for: the copy that stays, or items of a benchmark. The places are final."""
+
+    sources: pa.DictionaryArray  # Of Source keys, with no nulls.
+    lines: Offsets
+    offsets: Offsets | None = None  # Where each document's matches begin, unless each has exactly one.
+
+    def as_lists(self) -> pa.ListArray:
+        offsets = np.arange(len(self.lines) + 1) if self.offsets is None else self.offsets
+        columns = [_trimmed(self.sources), pa.array(self.lines, pa.int64())]
+        places = pa.StructArray.from_arrays(columns, fields=list(_MATCHES.value_type))
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), places)
+
+
+def _trimmed(sources: pa.DictionaryArray) -> pa.DictionaryArray:
+    used, indexes = np.unique(sources.indices.to_numpy(), return_inverse=True)
+    return pa.DictionaryArray.from_arrays(indexes.astype(np.int32), sources.dictionary.take(used).cast(pa.string()))
+
+
 class Drops(NamedTuple):
     """The documents that one batch lost for one reason."""
 
@@ -47,16 +69,26 @@ class Drops(NamedTuple):
     lines_before: int = 0
 
     @classmethod
-    def of(cls, cause: Cause, sources: pa.Array, lines: Offsets, text_bytes: Offsets, tokens: Offsets) -> Drops:
-        used, indexes = np.unique(sources.indices.to_numpy(), return_inverse=True)
-        sources = pa.DictionaryArray.from_arrays(indexes.astype(np.int32), sources.dictionary.take(used))
+    def of(
+        cls,
+        cause: Cause,
+        sources: pa.Array,
+        lines: Offsets,
+        text_bytes: Offsets,
+        tokens: Offsets,
+        matches: Matches | None = None,
+    ) -> Drops:
+        steps = np.diff(lines, prepend=0)  # They compress far better than the lines.
+        rows = pa.RecordBatch.from_arrays([_trimmed(sources), steps, text_bytes, tokens], schema=PLACES)
+        if matches is not None:
+            rows = rows.append_column("matches", matches.as_lists())
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, PLACES, options=_COMPRESSED) as writer:
-            steps = np.diff(lines, prepend=0)  # They compress far better than the lines.
-            writer.write_batch(pa.RecordBatch.from_arrays([sources, steps, text_bytes, tokens], schema=PLACES))
+        with pa.ipc.new_stream(sink, rows.schema, options=_COMPRESSED) as writer:
+            writer.write_batch(rows)
         return cls(cause, sink.getvalue().to_pybytes())
 
     def places(self) -> pa.RecordBatch:
+        """The columns of PLACES, and `matches` if there are any."""
         rows = pa.ipc.open_stream(self.packed, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
         return rows.set_column(1, "line", pa.array(rows["line"].to_numpy().cumsum() + self.lines_before))
 

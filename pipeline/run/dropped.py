@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from databundle.arrays.batch import BadRecord
 from databundle.arrays.drops import PLACES, Cause, Drops
+from databundle.arrays.ids import offsets_of
 from databundle.base.errors import UnsoundWorkError
 from databundle.base.terminal import printable
 from databundle.store.commit import Staged, StagedFile
@@ -52,17 +53,17 @@ class DroppedList:
         self.file = StagedFile(address, record) if record else None
 
     def _rows(self, causes: Sequence[Cause], places: Sequence[pa.RecordBatch]) -> pa.Table:
-        (rows,) = pa.Table.from_batches(places, PLACES).unify_dictionaries().combine_chunks().to_batches()
+        own = pa.Table.from_batches([each.select(PLACES.names) for each in places], PLACES)
+        (rows,) = own.unify_dictionaries().combine_chunks().to_batches()
         distinct = {cause: number for number, cause in enumerate(dict.fromkeys(causes))}
         numbers = np.repeat([distinct[cause] for cause in causes], list(map(len, places)))
         reasons = pa.array([cause.reason for cause in distinct], pa.string()).dictionary_encode().take(numbers)
-        sources = pc.extract_regex(rows["source"].dictionary, _SOURCE_KEY).flatten()
-        names = [column.dictionary_encode().take(rows["source"].indices) for column in sources]
+        names = _names(rows["source"])
         files, listed = names[0].dictionary.to_pylist(), list(distinct)
         pairs, counts = np.unique(numbers * len(files) + names[0].indices.to_numpy(), return_counts=True)
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             self._by_file[listed[pair // len(files)]][files[pair % len(files)]] += count
-        return pa.Table.from_arrays([reasons, *names, *rows.columns[1:]], schema=SCHEMA)
+        return pa.Table.from_arrays([reasons, *names, *rows.columns[1:], *_match_columns(places)], schema=SCHEMA)
 
     def refuse_if_filtered_away(self, counts: Mapping[str, KeyCounts]) -> None:
         causes = [cause for cause in self._by_file if cause.filter]
@@ -90,6 +91,37 @@ class DroppedList:
         return found[::-1]
 
 
+def _names(sources: pa.DictionaryArray) -> list[pa.DictionaryArray]:
+    """The file, the member and the unit of each."""
+    parts = pc.extract_regex(sources.dictionary, _SOURCE_KEY).flatten()
+    return [part.dictionary_encode().take(sources.indices) for part in parts]
+
+
+def _match_columns(places: Sequence[pa.RecordBatch]) -> list[pa.Array]:
+    matched = [each["matches"] for each in places if "matches" in each.schema.names]
+    if not matched:
+        return [pa.nulls(sum(map(len, places)), field.type) for field in list(SCHEMA)[-5:]]
+    counts = np.concatenate(
+        [
+            each["matches"].value_lengths().to_numpy() if "matches" in each.schema.names else np.zeros(len(each), int)
+            for each in places
+        ]
+    )
+    sources, lines = (pa.chunked_array([each.flatten().field(n) for each in matched]) for n in ("source", "line"))
+    columns = [*_names(sources.unify_dictionaries().combine_chunks()), lines.combine_chunks()]
+    starts = offsets_of(counts)[:-1]
+    firsts, others = pa.array(starts, mask=counts == 0), np.delete(np.arange(len(lines)), starts[counts > 0])
+    kind = SCHEMA.field("also_matched").type
+    parts = [column.take(others).cast(part.type) for column, part in zip(columns, kind.value_type, strict=True)]
+    also = pa.ListArray.from_arrays(
+        pa.array(offsets_of(np.maximum(counts - 1, 0)), pa.int32()),
+        pa.StructArray.from_arrays(parts, fields=list(kind.value_type)),
+        type=kind,
+        mask=pa.array(counts < 2),
+    )
+    return [*(column.take(firsts) for column in columns), also]
+
+
 def _groups(drops: Iterable[Drops]) -> Iterator[tuple[list[Cause], list[pa.RecordBatch]]]:
     causes: list[Cause] = []
     places: list[pa.RecordBatch] = []
@@ -97,7 +129,8 @@ def _groups(drops: Iterable[Drops]) -> Iterator[tuple[list[Cause], list[pa.Recor
     for each in drops:
         causes.append(each.cause)
         places.append(each.places())
-        if (rows := rows + len(places[-1])) >= ROWS_PER_GROUP or len(places) == _BATCHES_PER_GROUP:
+        matches = len(places[-1]["matches"].values) if "matches" in places[-1].schema.names else 0
+        if (rows := rows + max(len(places[-1]), matches)) >= ROWS_PER_GROUP or len(places) == _BATCHES_PER_GROUP:
             yield causes, places
             causes, places, rows = [], [], 0
     if places:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ UNLISTED_BECAUSE = "an earlier release dropped them, or they were dropped from r
 
 _VERSION = 1
 _NAME = pa.dictionary(pa.int32(), pa.string())
+_PLACE = pa.struct([("file", pa.string()), ("member", pa.string()), ("unit", pa.string()), ("line", pa.int64())])
 SCHEMA = pa.schema(
     [
         ("reason", _NAME),
@@ -27,6 +28,11 @@ SCHEMA = pa.schema(
         ("line", pa.int64()),
         ("text_bytes", pa.int64()),
         ("tokens", pa.int64()),
+        ("match_file", _NAME),
+        ("match_member", _NAME),
+        ("match_unit", _NAME),
+        ("match_line", pa.int64()),
+        ("also_matched", pa.list_(pa.field("element", _PLACE))),
     ],
     metadata={"format": "databundle-dropped", "version": str(_VERSION)},
 )
@@ -83,13 +89,15 @@ class ListWriter(contextlib.ExitStack):
     def _open(self) -> None:
         import pyarrow.parquet
 
+        paths = [*SCHEMA.names[:-1], *(f"also_matched.list.element.{part.name}" for part in _PLACE)]
+        numbers = [path for path in paths if path.endswith(("line", "text_bytes", "tokens"))]
         self._sink = self.enter_context(storage.Sink(self._address))
         self._writer = pyarrow.parquet.ParquetWriter(
             self._sink,
             SCHEMA,
             compression="zstd",
-            use_dictionary=SCHEMA.names[:4],
-            column_encoding=dict.fromkeys(SCHEMA.names[4:], "DELTA_BINARY_PACKED"),
+            use_dictionary=[path for path in paths if path not in numbers],
+            column_encoding=dict.fromkeys(numbers, "DELTA_BINARY_PACKED"),
             write_statistics=False,
         )
         # After a failure it would write its footer, to a closed file, when it is collected.
@@ -109,7 +117,7 @@ class ListWriter(contextlib.ExitStack):
         return losses, self._sink.close()
 
 
-def read_list(address: str, first_group: int = 0) -> Iterator[pa.Table]:
+def read_list(address: str, first_group: int = 0, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """One row group after another."""
     import pyarrow.parquet
 
@@ -121,6 +129,6 @@ def read_list(address: str, first_group: int = 0) -> Iterator[pa.Table]:
                     f"{redact(address)} is damaged, or from a newer databundle. Copy it again, or upgrade."
                 )
             for group in range(first_group, parquet.num_row_groups):
-                yield parquet.read_row_group(group, use_threads=False)
+                yield parquet.read_row_group(group, columns, use_threads=False)
     except pa.ArrowException as error:
         raise InputError(redact(f"{address} is damaged ({error}). Copy it again, or write the run again.")) from error
