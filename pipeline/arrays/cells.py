@@ -5,9 +5,11 @@ the name of the list's item says what they were. Whatever is left is boxed, cell
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
+from functools import reduce
 from itertools import chain, pairwise
+from operator import iadd
 from types import NoneType
 from typing import Any
 
@@ -65,16 +67,25 @@ def _lists(cells: Sequence[Any], shelf: Shelf, depth: int) -> pa.Array | None:
         dtype = cells[0].dtype
         if not _in_arrow(dtype) or any(cell.ndim != 1 or cell.dtype != dtype for cell in cells):
             return None
-        name, items = _ARRAY, pa.array(np.concatenate(cells))
-    else:
-        flat = list(chain.from_iterable(cells))
-        kinds = set(map(type, flat))
-        name = _TUPLE if isinstance(cells[0], tuple) else _ITEM
-        if name == _ITEM and len(kinds) == 1 and isinstance(flat[0], np.generic) and _in_arrow(flat[0].dtype):
-            name, items = _NUMPY_SCALARS, pa.array(np.array(flat))
-        else:
-            items = _encode(flat, kinds, shelf, depth)
-    offsets = offsets_of(np.fromiter(map(len, cells), np.int64, len(cells)))
+        return _nested(_ARRAY, pa.array(np.concatenate(cells)), map(len, cells))
+    flat: list[Any] = reduce(iadd, cells, [])  # Faster than `chain`.
+    kinds = set(map(type, flat))
+    if isinstance(cells[0], tuple):
+        return _nested(_TUPLE, _encode(flat, kinds, shelf, depth), map(len, cells))
+    return column_of_lists(flat, kinds, map(len, cells), shelf, depth)
+
+
+def column_of_lists(
+    flat: list[Any], kinds: set[type], lengths: Iterable[int], shelf: Shelf, depth: int = 1
+) -> pa.Array:
+    """From the items of all the lists in a row, and their types."""
+    if len(kinds) == 1 and isinstance(flat[0], np.generic) and _in_arrow(flat[0].dtype):
+        return _nested(_NUMPY_SCALARS, pa.array(np.array(flat)), lengths)
+    return _nested(_ITEM, _encode(flat, kinds, shelf, depth), lengths)
+
+
+def _nested(name: str, items: pa.Array, lengths: Iterable[int]) -> pa.Array:
+    offsets = offsets_of(np.fromiter(lengths, np.int64))
     return pa.LargeListArray.from_arrays(offsets, items, pa.large_list(pa.field(name, items.type)))
 
 

@@ -32,7 +32,7 @@ from databundle.tables.instance import Instance
 from databundle.tables.refusals import ApplyResultException, MismatchError, MissingError, WrongTypeError, checked_name
 from databundle.tables.results import Cells, as_list
 from databundle.tables.selection import dropped
-from databundle.tables.snapshots import snapshot
+from databundle.tables.snapshots import column_of_snapshots, snapshot
 from databundle.tables.table import ROWS_AT_ONCE, Rows, Table, change_all, read_together, records
 
 _PIECES_PER_WORKER = 16
@@ -55,28 +55,29 @@ class Call:
     shelf: Shelf = PICKLED
 
     def __call__(self, batch: Batch) -> Batch:
-        results = self._together(batch) if self.batched else self._one_by_one(batch)
-        columns = {name: to_column(cells, self.shelf) for name, cells in results.items()}
+        columns = self._together(batch) if self.batched else self._one_by_one(batch)
         return Batch(pa.RecordBatch.from_pydict({**columns, _ROW_COUNT: pa.nulls(len(batch))}))
 
-    def _one_by_one(self, batch: Batch) -> dict[str, list[Any]]:
+    def _one_by_one(self, batch: Batch) -> dict[str, pa.Array]:
+        if not self.many:
+            return dict.fromkeys(self.writes or (), column_of_snapshots(self._each_result(batch), self.shelf))
+        results = list(map(snapshot, self._each_result(batch)))
+        return {name: to_column([result[name] for result in results], self.shelf) for name in results[0]}
+
+    def _each_result(self, batch: Batch) -> Iterator[Any]:
         arguments: list[Any]
         if self.field_name is None:
             arguments = [Instance(**row) for row in records(batch, self._row_fields(batch))]
         else:
             arguments = to_cells(batch.column(self.field_name))
-        results: list[Any] = []
         func = (lambda argument: self._named(self.func(argument))) if self.many else self.func
-        try:
-            for argument in arguments:
-                results.append(snapshot(func(argument)))
-        except Exception as error:
-            raise RowError(len(results), error) from None
-        if self.many:
-            return {name: [result[name] for result in results] for name in results[0]}
-        return dict.fromkeys(self.writes or (), results)
+        for row, argument in enumerate(arguments):
+            try:
+                yield func(argument)
+            except Exception as error:
+                raise RowError(row, error) from None
 
-    def _together(self, batch: Batch) -> dict[str, list[Any]]:
+    def _together(self, batch: Batch) -> dict[str, pa.Array]:
         argument: Any
         if self.field_name is None:
             argument = {name: to_cells(batch.column(name)) for name in self._row_fields(batch)}
@@ -93,7 +94,7 @@ class Call:
         except Exception as error:
             error.add_note(f"The function was given {counted(len(batch), 'row')} at once, from the row named here.")
             raise RowError(0, error) from None
-        return results
+        return {name: to_column(cells, self.shelf) for name, cells in results.items()}
 
     def _row_fields(self, batch: Batch) -> Sequence[str]:
         return self.fields or batch.fields

@@ -2,9 +2,15 @@
 
 import sys
 from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+
+from databundle.arrays.boxing import Shelf
+from databundle.arrays.cells import column_of_lists, to_column
 
 _UNCHANGING = frozenset({str, int, float, bool, bytes, type(None), *np.sctypeDict.values()})
 
@@ -17,6 +23,23 @@ def snapshot(cell: Any) -> Any:
         return _copied(cell)
     except RecursionError:  # It contains itself.
         return cell
+
+
+def column_of_snapshots(cells: Iterator[Any], shelf: Shelf) -> pa.Array:
+    """Flat lists, the usual result of a function, are copied straight into one, as their column needs them."""
+    flat: list[Any] = []
+    lengths: list[int] = []
+    kinds: set[type] = set()
+    for cell in cells:
+        if type(cell) is list:
+            kinds.update(map(type, cell))
+            if kinds <= _UNCHANGING:
+                flat += cell
+                lengths.append(len(cell))
+                continue
+        earlier = [flat[start:stop] for start, stop in pairwise(accumulate(lengths, initial=0))]
+        return to_column([*earlier, snapshot(cell), *map(snapshot, cells)], shelf)
+    return column_of_lists(flat, kinds, lengths, shelf) if lengths else to_column([], shelf)
 
 
 def _copied(cell: Any) -> Any:

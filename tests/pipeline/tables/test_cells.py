@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from databundle import DataSet
+from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import cell_reader, to_cells, to_column
 from databundle.base.errors import InputError
+from databundle.tables.snapshots import column_of_snapshots
 
 Point = namedtuple("Point", "x y")
 
@@ -61,6 +63,8 @@ def test_cells_come_back_exactly(cells):
     assert exact(to_cells(column)) == exact(cells)
     assert exact(to_cells(column[1:])) == exact(cells[1:])
     assert exact(list(map(cell_reader(column), range(len(cells))))) == exact(cells)
+    copied = column_of_snapshots(iter(cells), PICKLED)
+    assert str(copied.type) == str(column.type) and exact(to_cells(copied)) == exact(cells)
 
 
 AWKWARD = {
