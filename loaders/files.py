@@ -142,8 +142,17 @@ def _remote_file(address: str, info: Mapping[str, Any]) -> File:
 
 
 def check_unchanged(files: Sequence[File]) -> None:
-    threads = min(DOWNLOADS, sum(is_remote(file.address) for file in files))
-    list(choose(threads).map(_look_again, files))
+    doubtful = [file for file in files if is_remote(file.address) or not _is_as_it_was(file)]
+    threads = min(DOWNLOADS, sum(is_remote(file.address) for file in doubtful))
+    list(choose(threads).map(_look_again, doubtful))
+
+
+def _is_as_it_was(file: File) -> bool:
+    """One system call for a local file. If it is not, `_look_again` says why."""
+    try:
+        return _local_file(file.address) == file
+    except (OSError, InputError):
+        return False
 
 
 def _look_again(file: File) -> None:

@@ -15,15 +15,28 @@ from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError
 from databundle.base.requests import concurrently
 from databundle.base.settings import batch_bytes, core_count
-from databundle.base.terminal import log
+from databundle.base.terminal import counted, log
 from databundle.run.description import comparable, respelled, same_reading
+from databundle.run.growth import files_to_gain, growth_of
 from databundle.run.job import Job
 from databundle.run.parts import Parts
 from databundle.store.commit import work_folder
-from databundle.store.manifest import Manifest, Places, find_run, name_differences, read_manifest, to_json
+from databundle.store.manifest import Manifest, Places, find_run, name_differences, read_manifest
 
 VERSION = 1
 _SCAN = "scan"
+_GROWS = "grows"
+
+
+def work_left(places: Places, job: Job, *, incremental: bool, checksums: bool) -> Job | Manifest:
+    """The job that remains to be done, which may be a growth; or the manifest of output that needs nothing."""
+    manifest = read_manifest(places) if incremental else None
+    if not manifest:
+        return finished_output(places, job, checksums=checksums) or job
+    growth = growth_of(places, job, manifest)
+    if defect := _defect(places, manifest, checksums=False):
+        raise _beyond_mending(defect)
+    return growth or manifest
 
 
 def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | None:
@@ -32,6 +45,12 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     if not manifest:
         return None
     before, now = comparable(manifest, job.run)
+    if before != now and (gained := files_to_gain(job, manifest)):
+        raise InputError(
+            f"{redact(places.prefix)} holds the output of a different run: the input has gained "
+            f"{counted(gained, 'file')}.{name_differences(before, now)}\n"
+            "Pass --incremental to add only what is new, or --overwrite to write it all again."
+        )
     if before != now:
         raise InputError(
             f"{redact(places.prefix)} holds the output of a different run:{name_differences(before, now)}\n"
@@ -39,10 +58,22 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
         )
     if not (job.run["repeatable"] and manifest["run"]["repeatable"]):
         return None
+    if not (defect := _defect(places, manifest, checksums=checksums)):
+        return manifest
+    if "growths" in manifest:  # One run over all its files would give other shards.
+        raise _beyond_mending(defect)
+    log.warning("%s, so the output is written again.", defect)
+    return None
+
+
+def _beyond_mending(defect: str) -> InputError:
+    return InputError(f"{defect}. Restore it from a copy, or pass --overwrite to write all the output again.")
+
+
+def _defect(places: Places, manifest: Manifest, *, checksums: bool) -> str | None:
     dropped_empty = any(EMPTY.removeprefix(DROPPED) in each["dropped"] for each in manifest["counts"].values())
-    if len(job.run["keys"]) > 1 and dropped_empty and "run_version" not in manifest:
-        log.warning("%s lacks the records that are empty in one key, so it is written again.", redact(places.prefix))
-        return None
+    if len(manifest["run"]["keys"]) > 1 and dropped_empty and "run_version" not in manifest:
+        return f"{redact(places.prefix)} lacks the records that are empty in one key"
     files = places.files(manifest)
     sizes = bulk.sizes(files)
     changed = [address for address, record in files.items() if sizes.get(address) != record["size"]]
@@ -50,10 +81,7 @@ def finished_output(places: Places, job: Job, *, checksums: bool) -> Manifest | 
     if checksums and not changed and not is_remote(places.prefix):
         found = concurrently(storage.describe, list(files), core_count())
         changed = [address for address, record in zip(files, found, strict=True) if record != files[address]]
-    if changed:
-        log.warning("%s is missing or has changed, so the output is written again.", redact(changed[0]))
-        return None
-    return manifest
+    return f"{redact(changed[0])} is missing or has changed" if changed else None
 
 
 def refuse_to_replace_others(places: Places, job: Job) -> None:
@@ -61,7 +89,7 @@ def refuse_to_replace_others(places: Places, job: Job) -> None:
     splits = [split for each in job.passes for split in each.splits] if job.names_splits else [None]
     folder = posixpath.dirname(places.prefix)
     inputs = {name for reading in job.run["readings"] for name in reading["inputs"]}
-    sharded = any(recipe.shard_size for each in job.passes for recipe in each.splits.values())
+    sharded = job.grows or any(recipe.shard_size for recipe in job.recipes.values())
     own = read_manifest(places)
     listed = places.files(own) if own else {}
     keys, extension = job.run["keys"].items(), job.writer.extensions[0]
@@ -96,6 +124,8 @@ class Checkpoints:
             "DATABUNDLE_BATCH_BYTES": batch_bytes(),
             "partitions": [len(each.flattened.partitions) for each in job.passes],
         }
+        if job.grows:
+            self._description[_GROWS] = xxhash.xxh3_128_hexdigest(json.dumps(job.grows).encode())
         self._name = xxhash.xxh3_64_hexdigest(json.dumps(self._description, sort_keys=True).encode())
         for name in set(storage.names_in(work_folder(places))) - {self._name}:
             if _with_checkpoints(f"{work_folder(places)}/{name}") == self._description:
@@ -117,24 +147,29 @@ class Checkpoints:
             if name == self._name:
                 continue
             other = f"{work_folder(self._places)}/{name}"
-            if (
-                not overwrite
-                and (described := _with_checkpoints(other))
-                and described["repeatable"]
-                and not self._adopt(other, described)
-            ):
-                raise InputError(
-                    f"{redact(self._places.meta)} holds the unfinished work of a different run:"
-                    f"{name_differences(described, self._description)}\n"
-                    "Restore that to carry on, or pass --overwrite to start afresh."
-                )
+            if not overwrite and (described := _with_checkpoints(other)) and described["repeatable"]:
+                self._take_over(other, described, shared=shared)
             storage.remove_folder(other)
         if not shared and (overwrite or not self._repeatable):
             storage.remove_folder(self.folder)
         for parts in self.parts if len(self._description["keys"]) > 1 else ():
             parts.remove(lambda part: part.version == 1 and any(what == EMPTY for _, what in part.counts))
         if not storage.exists(self.marker):
-            storage.put(self.marker, to_json(self._description))
+            storage.put(self.marker, json.dumps(self._description).encode())  # Indenting is slow.
+
+    def _take_over(self, folder: str, described: Mapping[str, Any], *, shared: bool) -> None:
+        """Refuse to lose another run's work. That of a growth is outdated as soon as yet more files arrive."""
+        grows = _GROWS in self._description
+        if self._adopt(folder, described):
+            return
+        if grows and _GROWS in described and not shared:
+            log.info("The new files are not those of the unfinished growth, so it starts again.")
+            return
+        remedy = f"delete {redact(folder)} to give it up" if grows else "pass --overwrite to start afresh"
+        raise InputError(
+            f"{redact(self._places.meta)} holds the unfinished work of a different run:"
+            f"{name_differences(described, self._description)}\nRestore that to carry on, or {remedy}."
+        )
 
     def _adopt(self, folder: str, described: Mapping[str, Any]) -> bool:
         """Take over another run's work if this run needs all of it, as when only another split's input was mended."""
