@@ -1,7 +1,7 @@
 """Transformations of a DataBundle, usable alone or chained with `|`."""
 
 from databundle.pipes.append_eod import AppendEOD
-from databundle.pipes.deduplicate import Deduplicate
+from databundle.pipes.deduplicate.pipe import Deduplicate
 from databundle.pipes.ernie_reader import ErnieTextFieldReader
 from databundle.pipes.field_reader import FieldReader
 from databundle.pipes.fix_text.pipe import FixText

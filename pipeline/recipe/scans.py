@@ -25,6 +25,7 @@ from databundle.execution.choice import Needs, choose
 from databundle.execution.executor import Executor
 from databundle.execution.ray_cluster import Cluster
 from databundle.recipe.buckets import BucketFile, dtype_from_json, dtype_to_json, read_buckets, write_buckets
+from databundle.recipe.keys import by_hash
 from databundle.recipe.passes import PARTITION_SHIFT, Pass
 from databundle.recipe.recipe import Recipe
 from databundle.recipe.routes import Route
@@ -201,7 +202,7 @@ def _bucket_ranges(files: Sequence[BucketFile]) -> Iterator[tuple[int, int]]:
 
 
 def _reduce(scan: Scan, files: Sequence[BucketFile], folder: str, buckets: tuple[int, int]) -> None:
-    _write_verdicts(f"{folder}/{_name(buckets[0])}", scan.reduce(read_buckets(files, *buckets)))
+    _write_verdicts(f"{folder}/{_name(buckets[0])}", scan.reduce(by_hash(read_buckets(files, *buckets))))
 
 
 def _write_verdicts(address: str, verdicts: Records) -> None:
@@ -251,4 +252,4 @@ class _Judge(Stage):
         verdicts = found[1][slice(*np.searchsorted(found[0], [positions[0], positions[-1] + 1]))]
         rows = np.searchsorted(positions, verdicts["position"])
         present = positions[rows] == verdicts["position"]  # Not in a sample.
-        return self._scan.apply(batch, rows[present], verdicts[present])
+        return self._scan.apply(batch, rows[present], verdicts[present], None)

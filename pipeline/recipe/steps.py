@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from databundle.arrays.batch import Batch, Counts
+from databundle.arrays.drops import Matches
 from databundle.arrays.ids import Offsets
 from databundle.arrays.schema import Schema, rewritten
 from databundle.layout.spans import Spans
@@ -69,14 +70,25 @@ class Stage(Step, ABC):
         return self
 
 
+class StoredAs(NamedTuple):
+    """How a run keeps the keys of a Scan, for later runs to meet."""
+
+    name: str
+    settings: Mapping[str, Any]  # All that decides the keys, as JSON values.
+    identity: tuple[str, ...] = ("hash",)  # Of the keys that are equal in these fields, the first is stored.
+
+
 class Scan(Step, ABC):
     """Sees small keys from every row, and then gives each row a verdict.
 
     Keys and verdicts are NumPy records that have the field `position`: a number for the row, which rises in the order
-    of the input. Keys also have a uint64 `hash`, and those with equal hashes are reduced together.
+    of the input. Keys also have a uint64 `hash`, and those with equal hashes are reduced together. A verdict may have
+    `kept`, the position of the copy that stays. The rows of earlier runs have negative positions, and verdicts on
+    them are ignored.
     """
 
     drops_rows = True
+    stored: StoredAs | None = None
 
     @abstractmethod
     def keys(self, batch: Batch, positions: Offsets) -> Records:
@@ -84,15 +96,20 @@ class Scan(Step, ABC):
 
     @abstractmethod
     def reduce(self, keys: Records) -> Records:
-        """The verdicts for one bucket of keys. Keys with equal hashes come in the order of their positions."""
+        """The verdicts for some buckets of keys, which come in the order of their hashes and then of their positions."""
 
     def conclude(self, findings: Iterable[Records]) -> Iterator[Records]:
-        """Override it where a verdict depends on several buckets: it then gets all that `reduce` gave, in one task."""
+        """Override it where a verdict depends on several buckets: it then gets all that `reduce` gave, in one task.
+
+        A verdict with `kept` then says that the whole row gives way, so its stored keys lead to that copy.
+        """
         raise NotImplementedError
 
     @abstractmethod
-    def apply(self, batch: Batch, rows: Offsets, verdicts: Records) -> Batch:
-        """Carry out the verdicts that fall in a batch. `rows` has the row of each, in rising order."""
+    def apply(self, batch: Batch, rows: Offsets, verdicts: Records, matches: Matches | None) -> Batch:
+        """Carry out the verdicts that fall in a batch. `rows` has the row of each, in rising order, and `matches`
+        the place of its `kept`.
+        """
 
 
 class Move(Step):

@@ -1,0 +1,1 @@
+"""Drops the later copies of documents, or of their lines."""
