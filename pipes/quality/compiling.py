@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 import xxhash
-from numba.extending import is_jitted, register_jitable
+
+from databundle.base.errors import require
+
+numba, extending = require("numba", "curate"), require("numba.extending", "curate")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -39,7 +41,7 @@ def kernel(*argument_types: Any) -> Callable[[Function], Function]:
         # Numba names the cache after the function, and would notice changes in its own file only.
         function.__qualname__ += "_" + _fingerprint(function)
         if not argument_types:
-            return cast(Function, register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
+            return cast(Function, extending.register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function))
         compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
         # Numba tries the package's folder and then the user's cache folder. With neither, every run compiles.
         with suppress(RuntimeError):
@@ -55,7 +57,7 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     """Of its file, and of the kernels and constants that the file has imported or computed so far."""
     digest = xxhash.xxh3_64(Path(inspect.getfile(function)).read_bytes() + Path(__file__).read_bytes())
     for name, value in function.__globals__.items():
-        if is_jitted(value) or inspect.isfunction(value):
+        if extending.is_jitted(value) or inspect.isfunction(value):
             digest.update(value.__qualname__.encode())
         elif isinstance(value, np.ndarray | np.generic):
             digest.update(value.tobytes())
