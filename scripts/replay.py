@@ -114,7 +114,9 @@ class _Replayer:
             if isinstance(vocabulary, TokenVocabulary) and vocabulary.tokenizer.fingerprint in hashes:
                 arguments["tokenizer"] = vocabulary.tokenizer
         if name != "IndexWords":
-            _built(_PIPES[name], arguments).process(bundle)
+            built = _built(_PIPES[name], arguments)
+            # The run that it went against may have grown since.
+            (built.pinned(step["against_keys"]) if "against_keys" in step else built).process(bundle)
             return
         # Its words were counted on rows that may since have been divided, or put in another order.
         pipe = _PIPES[name](**arguments | {"count_on": None})

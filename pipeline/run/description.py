@@ -72,9 +72,15 @@ def _is_in_usual_order(recipe: Recipe) -> bool:
 
 
 def respelled(stored: Any) -> Any:
-    """A stored description with each built-in tokenizer under its one name: it may say 20b for 20B."""
+    """A stored description with each built-in tokenizer under its one name: it may say 20b for 20B.
+
+    When each file was added is left out too, as no new run knows it.
+    """
     keys = copy.deepcopy(stored["keys"])
     readings = [{**reading, "pipes": copy.deepcopy(reading["pipes"])} for reading in stored["readings"]]
+    for reading in readings:
+        files = reading["inputs"].items()
+        reading["inputs"] = {name: {n: fact for n, fact in file.items() if n != "growth"} for name, file in files}
     for entry in [*keys.values(), *(pipe.get("arguments", {}) for each in readings for pipe in each["pipes"])]:
         if isinstance(entry.get("tokenizer"), str):
             entry["tokenizer"] = canonical_name(entry["tokenizer"])

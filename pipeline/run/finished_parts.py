@@ -15,7 +15,7 @@ from databundle.base.storage import FileRecord
 from databundle.layout import plan
 from databundle.layout.spans import Opens, Spans
 from databundle.recipe.passes import too_many_errors
-from databundle.recipe.routes import NOT_WRITTEN
+from databundle.recipe.routes import NOT_WRITTEN, Route
 from databundle.run.assembly import Label, PairPlan
 from databundle.run.flattening import WRITTEN
 from databundle.run.job import Job, SharedPass, promises_of
@@ -79,19 +79,24 @@ def plan_pairs(
     def spans_for_all_splits(number: int, width: int) -> list[Spans]:
         return plan.kept(store.spans(parts, number, width, names))
 
+    def spans(route: Route, number: int, width: int) -> Iterable[Spans]:
+        several = len(one_pass.splits) > 1
+        blocks = spans_for_all_splits(number, width) if several else store.spans(parts, number, width, names)
+        return route.side.move.plan(blocks) if route.side else blocks
+
     for split, recipe in one_pass.splits.items():
         route = one_pass.routes[split]
         for number, (key, described) in enumerate(job.run["keys"].items()):
-            dtype = np.dtype(described["dtype"])
-            blocks: Iterable[Spans] = store.spans(parts, number, dtype.itemsize, names)
-            blocks = spans_for_all_splits(number, dtype.itemsize) if len(one_pass.splits) > 1 else blocks
-            blocks = route.plan(route.side.move.plan(blocks) if route.side else blocks)
+            dtype, first = np.dtype(described["dtype"]), job.first_shard(split, key)
+            if job.grows and not any(map(_has_documents, spans(route, number, dtype.itemsize))):
+                continue
+            blocks = route.plan(spans(route, number, dtype.itemsize))
             blocks = _some_tokens(blocks, split, key, cut_by_hash=bool(recipe.sides))
             size, writer = recipe.shard_size, job.writer
-            shards: Iterable[tuple[int | None, Iterable[Spans]]] = [(None, blocks)]
+            shards: Iterable[tuple[int | None, Iterable[Spans]]] = [(first or None, blocks)]
             if size:
                 numbered = groupby(plan.sharded(blocks, size, writer.max_sequences), itemgetter(0))
-                shards = ((shard, map(itemgetter(1), group)) for shard, group in numbered)
+                shards = ((first + shard, map(itemgetter(1), group)) for shard, group in numbered)
             ready = None if size or route.side or route.moves else _whole_file(store, parts, number)
             for shard, its_blocks in shards:
                 name = writer.shard_name(
@@ -99,6 +104,10 @@ def plan_pairs(
                 )
                 label = Label(name, split, key, dtype, promises_of(recipe.schema[described["field"]]), writer)
                 yield PairPlan(staging, label, its_blocks, names.files, names.sources, ready)
+
+
+def _has_documents(block: Spans) -> bool:
+    return bool((block["opens"] != Opens.DROPPED_DOCUMENT).any())
 
 
 def _some_tokens(blocks: Iterator[Spans], split: str, key: str, *, cut_by_hash: bool) -> Iterator[Spans]:

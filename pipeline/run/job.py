@@ -25,7 +25,7 @@ from databundle.recipe.routes import Route, by_reading, shared_pass
 from databundle.recipe.scans import Decision, Scanning
 from databundle.run.description import describe_reading
 from databundle.run.flattening import Flatten
-from databundle.store.manifest import USUAL_FORMAT, Key, Promises, Run
+from databundle.store.manifest import USUAL_FORMAT, Key, Manifest, Promises, Run
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import TokenVocabulary
 from databundle.vocab.vocabulary import Vocabulary
@@ -74,6 +74,7 @@ class Job:
     passes: list[SharedPass]
     sidecars: dict[str, bytes]
     writer: Writer
+    grows: Manifest | None = None  # The finished output that it adds to.
 
     @classmethod
     def of(
@@ -98,8 +99,7 @@ class Job:
         repeatable = run_id is not None or all(recipe.is_repeatable for recipe in recipes.values())
         # Checkpoints must not depend on what has been looked at, and only unmoved rows still have all their counts.
         planner = Planner(recipes.values(), lambda recipe: not repeatable and reading.is_unmoved(recipe))
-        groups = by_reading({name: planner.route(recipe) for name, recipe in recipes.items()})
-        passes = [SharedPass.of(routes, recipes, [*keys.values()]) for routes in groups]
+        passes = _passes(planner, recipes, keys)
         readings = [describe_reading(each.splits, run_id) for each in passes]
         run: Run = {"repeatable": repeatable, "run_id": run_id, "keys": keys, "readings": readings}
         if writer.name != USUAL_FORMAT:
@@ -109,10 +109,26 @@ class Job:
             run["contents"] = digest(chunk.read() for each in made_here.values() for p in each for chunk in p.chunks())
         return cls(json.loads(json.dumps(run)), list(planner.decisions.values()), passes, sidecars, writer)
 
+    def adding_to(self, manifest: Manifest, recipes: Mapping[str, Recipe]) -> "Job":
+        """`recipes` are its own, narrowed to the files that the manifest lacks."""
+        planner = Planner(recipes.values(), lambda _: False)
+        passes = _passes(planner, recipes, self.run["keys"])
+        run = {**self.run, "readings": [describe_reading(each.splits, self.run["run_id"]) for each in passes]}
+        decisions = list(planner.decisions.values())
+        return replace(self, run=json.loads(json.dumps(run)), decisions=decisions, passes=passes, grows=manifest)
+
+    def first_shard(self, split: str, key: str) -> int:
+        """A lone pair without a number counts as shard 0."""
+        return sum((pair["split"], pair["key"]) == (split, key) for pair in self.grows["pairs"]) if self.grows else 0
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        return {name: recipe for each in self.passes for name, recipe in each.splits.items()}
+
     @property
     def origins(self) -> list[Origin]:
         """Those of the splits, and of any others that a Scan goes over."""
-        recipes = [recipe for each in self.passes for recipe in each.splits.values()]
+        recipes = self.recipes.values()
         scanned = [other for r in recipes for s in r.steps if isinstance(s, Scanning) for other in s.survey.inputs]
         return list({id(recipe.origin): recipe.origin for recipe in [*recipes, *scanned]}.values())
 
@@ -122,12 +138,17 @@ class Job:
 
     def check_counts(self, counts: Iterable[Counts]) -> None:
         total: Counts = sum(counts, Counter())
-        for recipe in (recipe for each in self.passes for recipe in each.splits.values()):
+        for recipe in self.recipes.values():
             reading.check_counts(recipe, total)
 
     @property
     def names_splits(self) -> bool:
         return sum(len(each.splits) for each in self.passes) > 1
+
+
+def _passes(planner: Planner, recipes: Mapping[str, Recipe], keys: Mapping[str, Key]) -> list[SharedPass]:
+    groups = by_reading({name: planner.route(recipe) for name, recipe in recipes.items()})
+    return [SharedPass.of(routes, recipes, [*keys.values()]) for routes in groups]
 
 
 def promises_of(field: Field) -> Promises:

@@ -16,10 +16,11 @@ from databundle.base import bulk, storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
 from databundle.store.dropped import DROPPED_LIST
-from databundle.store.manifest import Manifest, Pair, Places, to_json
+from databundle.store.manifest import KEYS_FOLDER, Manifest, Pair, Places, to_json
 
 _VERSION = 1
-_SIDECARS = ("tokenizer-*.json", "words-*.json", "bad_records.jsonl", DROPPED_LIST, "report*.html")
+_REPORTS = "report*.html"
+_SIDECARS = ("tokenizer-*.json", "words-*.json", "bad_records.jsonl", DROPPED_LIST, _REPORTS)
 _USUAL_LAST = ".idx"  # Of a journal that names none.
 
 
@@ -53,21 +54,24 @@ def commit(
     places: Places,
     manifest: Manifest,
     pairs: Sequence[Staged],
+    extensions: Sequence[str],
     sidecars: Sidecars,
     settings: Mapping[str, bytes],
     earlier: Sequence[str],
 ) -> None:
     """`manifest` gains the records of the sidecars. The `earlier` files that nothing replaces are removed."""
     staging = f"{work_folder(places)}/{uuid.uuid4().hex}"
-    extensions = list(pairs[0].files)
     moves = {staged.files[end]: places.pair(staged.pair["name"]) + end for end in extensions for staged in pairs}
     moves |= {staged.provenance: places.provenance(staged.pair["name"]) for staged in pairs}
     # Settings are for editing, so the manifest holds no checksum of them.
     for name, data in {**sidecars, **settings}.items():
         address = f"{staging}/{name}"
         address, record = data if isinstance(data, StagedFile) else (address, storage.put(address, data))
-        moves[address] = places.sidecar(name)
-        if name in sidecars:
+        is_key = name.startswith(f"{KEYS_FOLDER}/")
+        moves[address] = places.stored_key(name) if is_key else places.sidecar(name)
+        if is_key:
+            manifest.setdefault("stored_keys", {})[name] = record
+        elif name in sidecars:
             manifest["sidecars"][name] = record
     storage.put(f"{staging}/manifest", to_json(manifest))
     moves[f"{staging}/manifest"] = places.manifest
@@ -92,7 +96,12 @@ def earlier_files(places: Places, extensions: Sequence[str], patterns: Sequence[
     pairs = [name.removesuffix(".parquet") for name in storage.names_in(f"{places.meta}/provenance")]
     own = [name for name in pairs if name.startswith(posixpath.basename(places.prefix) + "_")]
     files = [places.pair(name) + extension for extension in reversed(extensions) for name in own]
-    return [*files, *map(places.provenance, pairs), *map(places.sidecar, sidecars)]
+    keys = map(places.stored_key, storage.names_in(f"{places.meta}/{KEYS_FOLDER}"))
+    return [*files, *map(places.provenance, pairs), *map(places.sidecar, sidecars), *keys]
+
+
+def earlier_reports(places: Places) -> list[str]:
+    return [places.sidecar(name) for name in storage.names_in(places.meta) if fnmatch(name, _REPORTS)]
 
 
 def carry_through(places: Places) -> None:

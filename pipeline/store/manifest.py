@@ -19,8 +19,10 @@ from databundle.store.shapes import misfits
 
 FORMAT = "databundle-manifest"
 VERSION = 1
+GROWN_VERSION = 2  # A release that knows no growth would write such a run afresh to mend it.
 _RUN_VERSION = 2
 USUAL_FORMAT = "megatron"  # Of a run that names none.
+KEYS_FOLDER = "keys"
 
 _LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
 _DIFFERENCES_SHOWN = 10
@@ -60,6 +62,7 @@ class _Arrangement(TypedDict):
 class _Input(TypedDict):
     size: int
     fingerprint: str | None
+    growth: NotRequired[int]  # From 1, for a file that was added to a finished run.
 
 
 class _Step(TypedDict):
@@ -142,6 +145,14 @@ def file_records(pair: Pair) -> dict[str, FileRecord]:
     return pair.get("files") or {".bin": pair["bin"], ".idx": pair["idx"]}
 
 
+class Growth(TypedDict):
+    """One addition of files to a finished run."""
+
+    command: list[str] | None
+    libraries: dict[str, str]
+    pairs: list[str]
+
+
 class Manifest(TypedDict):
     format: str
     version: int
@@ -154,6 +165,8 @@ class Manifest(TypedDict):
     sidecars: dict[str, FileRecord]  # By their names in the .meta folder.
     left_out: NotRequired[LeftOutFiles]
     dropped: NotRequired[dict[str, Loss]]  # By reason, in the order of the steps.
+    stored_keys: NotRequired[dict[str, FileRecord]]  # Of deduplication, by their paths in the .meta folder.
+    growths: NotRequired[list[Growth]]
 
 
 def losses_of(manifest: Manifest) -> dict[str, Loss]:
@@ -196,6 +209,9 @@ class Places(NamedTuple):
     def sidecar(self, name: str) -> str:
         return f"{self.meta}/{posixpath.basename(name)}"
 
+    def stored_key(self, name: str) -> str:
+        return f"{self.meta}/{KEYS_FOLDER}/{posixpath.basename(name)}"
+
     def provenance(self, pair_name: str) -> str:
         return f"{self.meta}/provenance/{posixpath.basename(pair_name)}.parquet"
 
@@ -205,7 +221,12 @@ class Places(NamedTuple):
 
     def files(self, manifest: Manifest) -> dict[str, FileRecord]:
         files = {address: record for pair in manifest["pairs"] for address, record in self.files_of(pair).items()}
-        return files | {self.sidecar(name): record for name, record in manifest["sidecars"].items()}
+        return files | self.files_beside(manifest)
+
+    def files_beside(self, manifest: Manifest) -> dict[str, FileRecord]:
+        """Those that belong to no pair."""
+        keys = {self.stored_key(name): record for name, record in manifest.get("stored_keys", {}).items()}
+        return {self.sidecar(name): record for name, record in manifest["sidecars"].items()} | keys
 
 
 def output_places(prefix: str | os.PathLike[str]) -> Places:
@@ -245,7 +266,7 @@ def read_manifest(places: Places) -> Manifest | None:
     except (ValueError, RecursionError):
         raise damaged(places, "it is not JSON") from None
     ours = isinstance(manifest, dict) and manifest.get("format") == FORMAT
-    if ours and isinstance(version := manifest.get("version"), int) and version > VERSION:
+    if ours and isinstance(version := manifest.get("version"), int) and version > GROWN_VERSION:
         name = redact(places.manifest)
         raise InputError(f"{name} has version {version}, from a newer databundle. Upgrade to read it.")
     if problem := next(misfits(manifest, Manifest), None) or next(_contradictions(manifest), None):

@@ -21,6 +21,7 @@ from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 from databundle.tables.field_stages import CopyField
 from databundle.tools.pair_checks import locate_provenance
+from databundle.tools.source_growths import as_scanned
 from databundle.tools.stored_run import StoredPair, StoredRun
 
 _SAMPLES = 200
@@ -70,7 +71,7 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
         if not place[0].file.endswith(".bin") or Source(place[0].file).key in inputs:
             wanted[place].append(sample)
     count, seen = sum(map(len, wanted.values())), set()
-    for recipe in map(recipe_of, source.datasets.values()):
+    for recipe in as_scanned([*map(recipe_of, source.datasets.values())], run.manifest["run"]["readings"]):
         fields = {sample.field for samples in wanted.values() for sample in samples}
         documents, names = _unmoved(recipe, fields & recipe.schema.keys())
         for batch in _encode(documents, list(wanted)):

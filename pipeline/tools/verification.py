@@ -56,8 +56,8 @@ def verify(prefix: Prefix, *, tokenizer: str | Tokenizer | None = None, source: 
             result.skipped |= _verify_pair(run, pair, given)
             bar.update(pair.dataset.num_tokens)
     if run.manifest:
-        for name, record in run.manifest["sidecars"].items():
-            pair_checks.check_file(run.places.sidecar(name), record)
+        for address, record in run.places.files_beside(run.manifest).items():
+            pair_checks.check_file(address, record)
         _check_listing(run)
         _check_counts(run)
         check_dropped(run)

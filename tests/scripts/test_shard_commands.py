@@ -68,7 +68,7 @@ def test_verify_catches(cli, make, damage, message):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"records_read": 4', '"records_read": 5', "add up"), ('"version": 1', '"version": 2', "Upgrade")],
+    [('"records_read": 4', '"records_read": 5', "add up"), ('"version": 1', '"version": 3', "Upgrade")],
 )
 def test_verify_reads_the_manifest_critically(cli, make, old, new, message):
     make()

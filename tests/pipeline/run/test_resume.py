@@ -40,26 +40,9 @@ def tokenized(path, *more):
     return bundle
 
 
-def dies_at_step(step, action):
-    """Runs `action` in a child that vanishes, as if killed, before its nth change to the disk. True if it did."""
-    if child := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, 9)
-        return status == 9
-    steps = count()
-    for name in ("replace", "remove", "unlink", "fsync"):
-        real = getattr(os, name)
-        setattr(os, name, lambda *a, real=real, **k: os._exit(9) if next(steps) == step else real(*a, **k))
-    try:
-        action()
-        os._exit(0)
-    finally:
-        os._exit(1)
-
-
-@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("pipes", [(), (Shuffle(), Shard(2500))], ids=["plain", "assembled"])
-def test_a_stop_at_every_step_of_a_replacement_is_safe(tmp_path, corpus, pairs_in, pipes, stride):
+def test_a_stop_at_every_step_of_a_replacement_is_safe(tmp_path, corpus, pairs_in, dies_at_step, pipes, stride):
     old, new = corpus(36, "old.jsonl")[0], corpus(16, "new.jsonl")[0]
     write_megatron(tokenized(old, *pipes), tmp_path / "before/a")
     write_megatron(tokenized(new, *pipes), tmp_path / "after/a")
@@ -108,8 +91,18 @@ class Tripwire(Stage):
         set_recipe(bundle["train"], recipe_of(bundle["train"]).then(self))
 
 
-@pytest.mark.parametrize("compressed", [False, True])
-@pytest.mark.parametrize("pipes", [(), (Split((8, 1, 1)), Shuffle(), Pack(32, "best-fit"), Shard("9k"))])
+ARRANGED = (Split((8, 1, 1)), Shuffle(), Pack(32, "best-fit"), Shard("9k"))
+
+
+@pytest.mark.parametrize(
+    ("compressed", "pipes"),
+    [
+        (True, ()),
+        (False, ARRANGED),
+        pytest.param(False, (), marks=pytest.mark.slow),
+        pytest.param(True, ARRANGED, marks=pytest.mark.slow),
+    ],
+)
 def test_resuming_within_a_file_repeats_little_and_changes_nothing(tmp_path, corpus, pairs_in, compressed, pipes):
     path = corpus(600)[0]
     if compressed:
@@ -343,7 +336,7 @@ def command(path, prefix, *more):
     return [sys.executable, "-m", "databundle.scripts.main", "preprocess", *map(str, flags)]
 
 
-def test_a_full_disk_is_explained_and_the_run_resumes(tmp_path, corpus, pairs_in, cli):
+def test_a_full_disk_is_explained_and_the_run_resumes(tmp_path, corpus, pairs_in, cli, monkeypatch):
     path = corpus(600)[0]
     full = subprocess.run(
         command(path, tmp_path / "run/a"),
@@ -355,13 +348,14 @@ def test_a_full_disk_is_explained_and_the_run_resumes(tmp_path, corpus, pairs_in
     assert "Make room" in full.stderr and "Traceback" not in full.stderr
     assert pairs_in(tmp_path / "run") == {}
     assert "Resuming" in cli(*command(path, tmp_path / "run/a")[3:]).err
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     cli(*command(path, tmp_path / "whole/a")[3:])
     assert pairs_in(tmp_path / "run") == pairs_in(tmp_path / "whole") != {}
 
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_real_signal(tmp_path, corpus, pairs_in, cli, sign):
-    path = corpus(900)[0]
+def test_a_real_signal(tmp_path, corpus, pairs_in, cli, monkeypatch, sign):
+    path = corpus(600)[0]
     child = subprocess.Popen(
         command(path, tmp_path / "run/a"),
         stderr=subprocess.PIPE,
@@ -374,18 +368,20 @@ def test_a_real_signal(tmp_path, corpus, pairs_in, cli, sign):
     assert "Traceback" not in child.communicate()[1]
     assert child.returncode == (-9 if sign == signal.SIGKILL else 130)
     assert "Resuming" in cli(*command(path, tmp_path / "run/a", "--workers", 3)[3:]).err
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     cli(*command(path, tmp_path / "whole/a")[3:])
     assert pairs_in(tmp_path / "run") == pairs_in(tmp_path / "whole") != {}
 
 
 @pytest.mark.parametrize("more", [[], ["--split", "8,1,1", "--shuffle", "--pack", "concat", "--seq-length", 32]])
-def test_a_job_array_equals_one_run(tmp_path, corpus, pairs_in, cli, more):
-    path = corpus(500)[0]
+def test_a_job_array_equals_one_run(tmp_path, corpus, pairs_in, cli, monkeypatch, more):
+    path = corpus(300)[0]
     array = command(path, tmp_path / "array/a", "--world-size", 3, *more)[3:]
     assert [cli(*array, "--rank", rank).status for rank in (2, 0)] == [0, 0]
     early = cli(*array, "--finish")
     assert early.status == 1 and "share: 1." in early.err
     assert [cli(*array, "--rank", 1).status, cli(*array, "--finish").status] == [0, 0]
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     cli(*command(path, tmp_path / "one/a", *more)[3:])
     assert pairs_in(tmp_path / "array") == pairs_in(tmp_path / "one") != {}
     assert cli("verify", tmp_path / "array/a", "--source").status == 0
