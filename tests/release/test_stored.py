@@ -74,3 +74,19 @@ def test_a_saved_bundle(recorder):
     assert saved["valid"].collator([{"input_ids": [1]}, {"input_ids": [1, 2]}])["input_ids"][0].tolist() == [1, 257]
     train = AppendEOD().process(saved.delete_dataset("valid"))
     assert all(ids[-1] == 256 for ids in IndexedDataset(write_megatron(train, "out").paths[0]))
+
+
+@pytest.mark.parametrize("name", ["plain", "arranged", "two_keys"])
+def test_a_finished_run_grows(recorder, cli, pairs_in, name):
+    before, old = manifest(name), pairs_in(name)
+    Path("more.jsonl").write_text('{"text": "new", "title": "T", "id": "x"}\n{"text": "", "title": "", "id": ""}\n')
+    flags = {
+        "arranged": "--split 8,1,1 --shuffle --pack best-fit --seq-length 32 --shard-size 4k",
+        "two_keys": "--json-keys title id --split 3,1",
+    }
+    command = f"preprocess --input more.jsonl {recorder.CORPUS} --tokenizer byte --on-error skip {flags.get(name, '')}"
+    assert cli(*command.split(), "--output-prefix", f"{name}/a", "--incremental").status == 0
+    assert old.items() < pairs_in(name).items()
+    for key, counts in manifest(name)["counts"].items():
+        assert counts["written"] == before["counts"][key]["written"] + 1
+    assert cli("verify", f"{name}/a", "--source").status == 0
