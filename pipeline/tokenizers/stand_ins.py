@@ -12,13 +12,14 @@ from databundle.tokenizers.cutting import Component, steps
 from databundle.tokenizers.huggingface import BYTE_LETTERS, HuggingFaceModel
 
 _DIGITS = {"type": "Digits", "individual_digits": True}
+_UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))  # gigatoken does without the others, as GPT-NeoX's vocabulary does.
 
 
 def lacking_bytes(model: HuggingFaceModel) -> list[int]:
-    """The bytes that a byte-level vocabulary has no token for."""
+    """The bytes of UTF-8 that a byte-level vocabulary has no token for."""
     if not any(step.get("type") == "ByteLevel" for step in steps(model.outline.get("pre_tokenizer"))):
         return []
-    return [byte for byte in range(256) if model.token_to_id(BYTE_LETTERS[byte]) is None]
+    return [byte for byte in _UTF8_BYTES if model.token_to_id(BYTE_LETTERS[byte]) is None]
 
 
 def with_bytes(source: str, lacking: list[int], first_id: int) -> str:
