@@ -1,6 +1,7 @@
 """Transformations of a DataBundle, usable alone or chained with `|`."""
 
 from databundle.pipes.append_eod import AppendEOD
+from databundle.pipes.decontaminate.pipe import Decontaminate
 from databundle.pipes.deduplicate.pipe import Deduplicate
 from databundle.pipes.ernie_reader import ErnieTextFieldReader
 from databundle.pipes.field_reader import FieldReader
@@ -25,6 +26,7 @@ from databundle.pipes.where.pipe import Where
 
 __all__ = [
     "AppendEOD",
+    "Decontaminate",
     "Deduplicate",
     "ErnieTextFieldReader",
     "FieldReader",

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch
-from databundle.arrays.drops import Cause
+from databundle.arrays.drops import Cause, Matches
 from databundle.pipes.pipe import Pipe, add_step
 from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
@@ -20,6 +20,7 @@ class Verdicts(NamedTuple):
     reasons: Sequence[str]
     edited: pa.Array | None = None  # The field's new value in every row, if the filter changes any.
     counts: Mapping[str, int] = {}  # What else it has done.
+    matches: Matches | None = None  # For each row that it drops, if it has just one reason.
 
 
 class Filter(Pipe, Stage):
@@ -36,12 +37,13 @@ class Filter(Pipe, Stage):
         return add_step(data_bundle, self.field_name, self)
 
     def __call__(self, batch: Batch) -> Batch:
-        codes, reasons, edited, counts = self.judge(batch)
+        codes, reasons, edited, counts, matches = self.judge(batch)
         for what, count in counts.items():
             batch = batch.counted(what, count, self.field_name)
         name = (self.describe() or {}).get("pipe", type(self).__name__)
         causes = [Cause(reason, self.field_name, name, self.hint, rule=n) for n, reason in enumerate(reasons)]
-        kept = batch.dropping_for(codes, causes)  # First, so that the sizes are those of the text as it came.
+        # First, so that the sizes are those of the text as it came.
+        kept = batch.dropping_for(codes, causes, matches)
         if edited is None:
             return kept
         return kept.with_field(self.field_name, edited.filter(codes == 0) if len(kept) < len(batch) else edited)

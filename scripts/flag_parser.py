@@ -8,7 +8,7 @@ _ADDED = (
     {
         *("--dry-run", "--escape", "--exclude", "--headers", "--include", "--records-key"),
         *("--dropped", "--filter", "--keep-languages", "--language-threshold", "--mask-pii", "--min-length"),
-        *("--score", "--where"),
+        *("--benchmarks", "--score", "--where"),
         *("--decontaminate", "--dedup", "--dedup-against", "--dedup-threshold", "--incremental"),
     },
 )

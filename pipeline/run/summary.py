@@ -1,13 +1,16 @@
 """What a writer returns, and the few lines in which it describes itself."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from databundle.arrays.drops import CONTAMINATED
 from databundle.arrays.ids import PADDED, TRUNCATED
 from databundle.base.addresses import redact
 from databundle.base.terminal import counted, printable
 from databundle.formats.catalog import writer_of
-from databundle.store.dropped import DROPPED_LIST, Loss, documents_in
+from databundle.store.benchmarks import benchmark_line, benchmarks_of
+from databundle.store.dropped import DROPPED_LIST, Loss, documents_in, no_loss
 from databundle.store.left_out import first_left_out
 from databundle.store.manifest import Manifest, Places, losses_of
 
@@ -46,6 +49,10 @@ class Written:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
         if DROPPED_LIST in self.manifest["sidecars"]:
             rows.append(("All dropped", f"listed in {Places(self.prefix).sidecar(DROPPED_LIST)}"))
+        if lines := list(map(benchmark_line, benchmarks_of(self.manifest))):
+            hit = counted(losses_of(self.manifest).get(CONTAMINATED, no_loss()).get("items_hit", 0), "item")
+            lines.append(f"{hit} found. The lists: databundle inspect {shlex.quote(redact(self.prefix))} --benchmarks")
+            rows += [("" if number else "Benchmarks", line) for number, line in enumerate(lines)]
         if left_out := self.manifest.get("left_out"):
             lines = first_left_out(left_out, _LEFT_OUT_SHOWN)
             rows += [("" if number else "Left out", line) for number, line in enumerate(lines)]

@@ -7,7 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NotRequired, TypedDict
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from databundle.arrays.batch import Source
+from databundle.arrays.drops import CONTAMINATED
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
@@ -19,6 +22,7 @@ UNLISTED_BECAUSE = "an earlier release dropped them, or they were dropped from r
 _VERSION = 1
 _NAME = pa.dictionary(pa.int32(), pa.string())
 _PLACE = pa.struct([("file", pa.string()), ("member", pa.string()), ("unit", pa.string()), ("line", pa.int64())])
+MATCH = [f"match_{name}" for name in _PLACE.names]
 SCHEMA = pa.schema(
     [
         ("reason", _NAME),
@@ -47,6 +51,7 @@ class Loss(TypedDict):
     unlisted: NotRequired[int]
     first_group: NotRequired[int]  # The first row group that has any.
     field: NotRequired[str]
+    items_hit: NotRequired[int]  # How many items of benchmarks they matched.
 
 
 def no_loss() -> Loss:
@@ -69,6 +74,18 @@ def add_up(losses: dict[str, Loss], rows: pa.Table) -> list[str]:
     return [each["reason"] for each in found]
 
 
+def count_hits(rows: pa.Table) -> Counter[tuple[Source, int]]:
+    """For each item of a benchmark, the documents among some rows of a list that share words with it."""
+    rows = rows.select(["reason", *MATCH, "also_matched"]).filter(pc.equal(rows["reason"], CONTAMINATED))
+    hits: Counter[tuple[Source, int]] = Counter()
+    if len(rows):
+        firsts = rows.select(MATCH).drop_null().unify_dictionaries().rename_columns(_PLACE.names)
+        for places in (firsts, pa.Table.from_struct_array(pc.list_flatten(rows["also_matched"]).combine_chunks())):
+            for each in places.group_by(_PLACE.names, use_threads=False).aggregate([([], "count_all")]).to_pylist():
+                hits[Source(each["file"], each["member"], each["unit"]), each["line"]] += each["count_all"]
+    return hits
+
+
 class ListWriter(contextlib.ExitStack):
     """The file is made only if it gets rows."""
 
@@ -77,12 +94,16 @@ class ListWriter(contextlib.ExitStack):
         self._address = address
         self._losses: dict[str, Loss] = {}
         self._groups = 0
+        self._items_hit: set[tuple[Source, int]] = set()
 
     def add_group(self, rows: pa.Table) -> None:
         if not self._groups:
             self._open()
         for reason in add_up(self._losses, rows):
             self._losses[reason].setdefault("first_group", self._groups)
+            if reason == CONTAMINATED:
+                self._items_hit.update(count_hits(rows))
+                self._losses[reason]["items_hit"] = len(self._items_hit)
         self._writer.write_table(rows, row_group_size=len(rows))
         self._groups += 1
 

@@ -1,0 +1,1 @@
+"""Drops the documents that share words with the items of a benchmark."""
