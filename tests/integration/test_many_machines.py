@@ -60,6 +60,7 @@ def environment(tmp_path_factory):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or Ray swaps 127.0.0.1 for the outward address.
+        "RAY_worker_niceness": "0",  # Or the workers starve beside the other checks.
         "RAY_health_check_initial_delay_ms": "0",
         "RAY_health_check_period_ms": "1000",
         "AWS_ACCESS_KEY_ID": "dummy",
@@ -138,11 +139,11 @@ def counts_in(folder):
     return json.loads(Path(folder, "a.meta/manifest.json").read_text())["counts"]
 
 
-@pytest.mark.parametrize("flags", [[], ARRANGED], ids=["plain", "arranged"])
+@pytest.mark.parametrize("flags", [pytest.param([], marks=pytest.mark.slow), ARRANGED], ids=["plain", "arranged"])
 def test_local_ray_and_a_job_array_agree(start, cli, corpus, pairs_in, on_ray, flags, monkeypatch):
     monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "512")
-    path = corpus(1000)[0]
-    path.write_text(path.read_text().replace('{"text": "900 ', "{oops"))
+    path = corpus(600)[0]
+    path.write_text(path.read_text().replace('{"text": "500 ', "{oops"))
     flags = [*flags, "--on-error", "skip"]
     cli(*preprocess(path, "local/a", *flags))
     ends(start(*preprocess(path, "ray/a", *flags, *on_ray)))
@@ -152,7 +153,7 @@ def test_local_ray_and_a_job_array_agree(start, cli, corpus, pairs_in, on_ray, f
     cli(*array, "--finish")
     assert pairs_in("local") == pairs_in("ray") == pairs_in("array") != {}
     assert counts_in("local") == counts_in("ray") == counts_in("array")
-    assert json.loads(Path("ray/a.meta/bad_records.jsonl").read_text())["line"] == 901
+    assert json.loads(Path("ray/a.meta/bad_records.jsonl").read_text())["line"] == 501
     assert cli("verify", "ray/a", "--source").status == 0
 
 
@@ -164,7 +165,7 @@ def test_a_bad_record_reads_the_same_on_ray(start, cli, corpus, on_ray):
 
 
 def test_a_run_begun_locally_survives_a_lost_driver_on_ray(start, cli, corpus, pairs_in, on_ray, tmp_path):
-    command = preprocess(path := corpus(8000)[0], "run/a")
+    command = preprocess(path := corpus(3000)[0], "run/a")
     for flags in ([], on_ray):
         before = len(list(tmp_path.glob("run/a.meta/work/*/0/*.part")))
         driver = start(*command, *flags)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+
 DOCUMENT = "</span></div><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 FILE_NAME = "\"><img src=x onerror=document.title='ran'>$\\x$.jsonl"
 PROBE = """<script>addEventListener("load", () => {
@@ -26,11 +28,10 @@ PROBE = """<script>addEventListener("load", () => {
 
 
 def rendered(page, profile):
-    chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [chromium, *flags, f"--user-data-dir={profile}", "--window-size=600,800", "--dump-dom", page.as_uri()]
+    command = ["chromium", *flags, f"--user-data-dir={profile}", "--window-size=600,800", "--dump-dom", page.as_uri()]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
