@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="REASON",
         help="count the dropped documents, or show some for a reason",
     )
+    parser.add_argument(
+        "--benchmarks", action="store_true", help="list the items that --decontaminate found, and those too short"
+    )
     parser.add_argument("--tokenizer", metavar="NAME", help="to decode shards that have no manifest")
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
@@ -38,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from databundle import inspect_shards
 
+    if args.benchmarks:
+        _show_benchmarks(args)
+        return
     if args.dropped is not None:
         _show_dropped(args)
         return
@@ -57,6 +63,15 @@ def _show_dropped(args: argparse.Namespace) -> None:
         raise UsageError("--dropped goes with neither --doc nor --token-offset, which show what was written.")
     found = find_dropped(args.prefix, args.dropped)
     print(json.dumps(found) if args.json else printable("\n".join(dropped_lines(found, args.prefix))))
+
+
+def _show_benchmarks(args: argparse.Namespace) -> None:
+    from databundle.scripts.show_benchmarks import benchmark_lines, find_benchmarks
+
+    if args.doc is not None or args.token_offset is not None or args.dropped is not None:
+        raise UsageError("--benchmarks goes with none of --doc, --token-offset and --dropped.")
+    found = find_benchmarks(args.prefix)
+    print(json.dumps(found) if args.json else printable("\n".join(benchmark_lines(found))))
 
 
 def _add_titles(pages: list[dict[str, Any]], prefix: str) -> None:

@@ -9,21 +9,23 @@ from typing import Any
 import numpy as np
 
 from databundle.arrays.batch import LINE, Batch, Source
-from databundle.arrays.drops import holds_text
+from databundle.arrays.drops import CONTAMINATED, holds_text
 from databundle.base.addresses import redact
 from databundle.base.errors import DataBundleError
 from databundle.loaders import load
 from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.run.summary import BAD_RECORDS, loss_lines
-from databundle.store.dropped import UNLISTED_BECAUSE, documents_in
+from databundle.scripts.show_benchmarks import item_texts
+from databundle.scripts.side_by_side import MOST_COMPARED, columns, excerpt, excerpts
+from databundle.store.dropped import MATCH, UNLISTED_BECAUSE, documents_in
 from databundle.store.manifest import Reading
 from databundle.tools.dropped import first_dropped, losses_in
+from databundle.tools.matches import Place, with_earlier, written_texts
 from databundle.tools.stored_run import StoredRun
 
-Place = tuple[Source, int]
-
-_EXAMPLES, _CHARACTERS = 10, 300
+_EXAMPLES = 10
 _SECONDS = 10
+_TOKENS_DECODED = 2000
 
 
 def find_dropped(prefix: str, reason: str) -> dict[str, Any]:
@@ -34,10 +36,50 @@ def find_dropped(prefix: str, reason: str) -> dict[str, Any]:
         return {"dropped": {name: {"documents": documents_in(loss), **loss} for name, loss in losses.items()}}
     assert run.manifest
     examples, loss = first_dropped(run, reason, _EXAMPLES), losses[reason]
-    places = [(Source(each["file"], each["member"], each["unit"]), each["line"]) for each in examples]
-    texts = _read_again(places, run.manifest["run"]["readings"], loss.get("field", ""))
-    examples = [each | texts[place] for each, place in zip(examples, places, strict=True)]
+    field = loss.get("field", "")
+    texts = _read_again(list(map(_place, examples)), run.manifest["run"]["readings"], field)
+    for each in examples:
+        match = {name.removeprefix("match_"): each.pop(name) for name in MATCH}
+        each |= texts[_place(each)] | {"match": None if match["line"] is None else match}
+    matched = [_place(each["match"]) for each in examples if each["match"]]
+    others = _items(run, matched) if reason == CONTAMINATED else _kept_copies(run, matched, field)
+    for each in examples:
+        if each["match"]:
+            each["match"] |= others[_place(each["match"])]
+        _shorten(each, each["match"], shared=reason == CONTAMINATED)
     return {"reason": reason, "documents": documents_in(loss), **loss, "examples": examples}
+
+
+def _place(row: Mapping[str, Any]) -> Place:
+    return Source(row["file"], row["member"], row["unit"]), row["line"]
+
+
+def _items(run: StoredRun, places: Sequence[Place]) -> dict[Place, dict[str, Any]]:
+    assert run.manifest
+    texts = item_texts(run.manifest, set(places))
+    gone = {"text": None, "note": "the benchmark is gone or has changed, or only Python can read it"}
+    return {place: {"text": texts[place]} if place in texts else gone for place in places}
+
+
+def _kept_copies(run: StoredRun, places: Sequence[Place], field: str) -> dict[Place, dict[str, Any]]:
+    """From the source, which may be that of an earlier run, or failing that from the shards."""
+    runs = with_earlier(run)
+    found = _read_again(
+        places, [its for each in runs if each.manifest for its in each.manifest["run"]["readings"]], field
+    )
+    if missing := {place for place in places if found[place]["text"] is None}:
+        for place, text in written_texts(runs, missing, _TOKENS_DECODED, _SECONDS).items():
+            found[place] = {"text": text, "note": "decoded from the shards"}
+    return found
+
+
+def _shorten(example: dict[str, Any], match: dict[str, Any] | None, *, shared: bool) -> None:
+    if match and example["text"] is not None and match["text"] is not None and "note" not in match:
+        with contextlib.suppress(DataBundleError):  # Without the extra that knows words, nothing is marked.
+            example["text"], match["text"] = excerpts(example["text"], match["text"], shared=shared)
+            return
+    for each in filter(None, (example, match)):
+        each["text"] = each["text"] and excerpt(each["text"])
 
 
 def dropped_lines(found: Mapping[str, Any], prefix: str) -> Iterator[str]:
@@ -50,11 +92,29 @@ def dropped_lines(found: Mapping[str, Any], prefix: str) -> Iterator[str]:
         losses = [found]
         shown = f". The first {len(found['examples'])}:" * bool(found["examples"])
         yield loss_lines({found["reason"]: losses[0]})[0] + shown
+        is_item = found["reason"] == CONTAMINATED
+        if any(each["match"] for each in found["examples"]):
+            other, marked = ("the item", "shared words") if is_item else ("the kept copy", "words that differ")
+            yield f"Each is on the left, and {other} on the right. [[ ]] marks {marked}."
         for each in found["examples"]:
-            yield "\n" + _one_line(Source(each["file"], each["member"], each["unit"]).place(each["line"]))
-            yield "    " + (f"({each['note']})" if each["text"] is None else _one_line(each["text"]) or "(no text)")
+            if not each["match"]:
+                yield f"\n{_named(each)}\n    {_shown(each)}"
+                continue
+            more = f" (and {len(each['also_matched']):,} more)" if each["also_matched"] else ""
+            yield f"\nDropped  {_named(each)}\n{'Item' if is_item else 'Kept':<9}{_named(each['match'])}{more}"
+            yield from columns(_shown(each), _shown(each["match"]))
     if unlisted := sum(loss.get("unlisted", 0) for loss in losses):
         yield f"\nThe list lacks {unlisted:,} of them: {UNLISTED_BECAUSE}."
+
+
+def _named(row: Mapping[str, Any]) -> str:
+    source, line = _place(row)
+    return _one_line(source.place(line))
+
+
+def _shown(row: Mapping[str, Any]) -> str:
+    parts = [row.get("note") and f"({row['note']})", row["text"]]
+    return _one_line(" ".join(filter(None, parts))) or "(no text)"
 
 
 def _one_line(text: str) -> str:
@@ -118,4 +178,4 @@ def _texts_in(batch: Batch, wanted: set[Place], field: str) -> Iterator[tuple[Pl
         if (place := batch.place(row)) in wanted:
             cell = batch[name][row].as_py() if name else None
             text = "\n\n".join(filter(None, cell)) if isinstance(cell, list) else cell or ""
-            yield place, {"text": text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)}
+            yield place, {"text": text[:MOST_COMPARED]}

@@ -91,6 +91,10 @@ def tag(selector: str, *content: Content, **attributes: str) -> Html:
     return Html(f"<{opening}>" if name in ("img", "meta") else f"<{opening}>{_markup(content)}</{name}>")
 
 
+def section(title: str, *content: Content, note: str = "") -> Html:
+    return tag("section", tag("h2", title), content, note and tag("p.note", note))
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
     body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
     return tag("table", tag("tr", (tag("th", title) for title in header)), body)

@@ -10,7 +10,8 @@ import numpy as np
 
 from databundle.analysis import charts, excerpts, figures
 from databundle.analysis.findings import Review
-from databundle.analysis.markup import Content, Html, bar, page, picture, table, tag
+from databundle.analysis.losses import loss_sections
+from databundle.analysis.markup import Content, Html, bar, page, picture, section, table, tag
 from databundle.analysis.survey import Survey, Totals
 from databundle.arrays.batch import Source
 from databundle.base import storage
@@ -97,14 +98,12 @@ def _key(review: Review) -> Iterator[Content]:
     yield _sources(review)
     yield _splits(survey)
     yield _losses(survey)
+    if survey.key == survey.run.pairs[0].key:  # A record is dropped from all the keys or from none.
+        yield loss_sections(review)
     yield _commonest(survey)
     legend = "Each colour is a token; point at one for its id. A dotted line marks several that share a character."
     sample = "Only this section shows a sample; the figures above cover every document."
-    yield _section("Sample documents", excerpts.samples(review), note=f"{sample} {legend}")
-
-
-def _section(title: str, *content: Content, note: str = "") -> Html:
-    return tag("section", tag("h2", title), content, note and tag("p.note", note))
+    yield section("Sample documents", excerpts.samples(review), note=f"{sample} {legend}")
 
 
 def _headlines(survey: Survey) -> Iterator[tuple[str, str]]:
@@ -130,7 +129,7 @@ def _lengths(survey: Survey) -> Html | None:
     chart = picture(charts.length_histogram(survey.lengths, survey.length_at(0.5)), "Histogram of document lengths")
     shortest, low, high, longest = (survey.length_at(share) for share in (0, 0.05, 0.95, 1))
     note = f"From {shortest:,} to {counted(longest, 'token')}; nine in ten have {low:,} to {high:,}."
-    return _section("Document lengths", chart, note=note)
+    return section("Document lengths", chart, note=note)
 
 
 def _rates(review: Review) -> Html | None:
@@ -143,7 +142,7 @@ def _rates(review: Review) -> Html | None:
     note = "With fewer bytes a token, the same text costs more tokens."
     if len(shown) < len(review.rates):
         note = "The largest sources, and any that are far from the others."
-    return _section("Bytes a token, by source", chart, note=note)
+    return section("Bytes a token, by source", chart, note=note)
 
 
 def _totals(survey: Survey, totals: Totals, all_tokens: int, odd: Container[str] = ()) -> list[Content]:
@@ -179,7 +178,7 @@ def _sources(review: Review) -> Html:
 
     rest = review.ranked[_SOURCES_IN_VIEW:]
     more = tag("details", tag("summary", "The smaller sources"), listing(rest, _SOURCES_LISTED)) if rest else None
-    return _section("Sources", listing(review.ranked, _SOURCES_IN_VIEW), more)
+    return section("Sources", listing(review.ranked, _SOURCES_IN_VIEW), more)
 
 
 def _splits(survey: Survey) -> Html:
@@ -189,13 +188,13 @@ def _splits(survey: Survey) -> Html:
         for name, each in [*survey.splits.items(), *[("all", total)] * (len(survey.splits) > 1)]
     )
     note = "Throughout this page, tokens include EOD and other special tokens, but no padding."
-    return _section("Splits", table(["split", *_TOTALS, "padding", "shards"], rows), note=note)
+    return section("Splits", table(["split", *_TOTALS, "padding", "shards"], rows), note=note)
 
 
 def _losses(survey: Survey) -> Content:
     run, counts = survey.run, survey.counts
     if not (run.manifest and counts):
-        return _section("Dropped and changed", tag("p.note", "Not recorded: these shards have no manifest."))
+        return section("Dropped and changed", tag("p.note", "Not recorded: these shards have no manifest."))
     losses = losses_of(run.manifest)
     notes = ["These are the counts of the whole run."] * (not run.is_whole)
     if DROPPED_LIST in run.manifest["sidecars"]:
@@ -207,7 +206,7 @@ def _losses(survey: Survey) -> Content:
     changes = [[what, figures.count(number)] for what, number in counts["other"].items()]
     changed = table(["what", "count"], changes) if changes else tag("p.note", "Nothing.")
     funnel = table(["records", "count", "share", "text", "tokens", "left"], _funnel(counts, losses))
-    return [_section("From read to written", funnel, note=" ".join(notes)), _section("Changed and counted", changed)]
+    return [section("From read to written", funnel, note=" ".join(notes)), section("Changed and counted", changed)]
 
 
 def _funnel(counts: KeyCounts, losses: Mapping[str, Loss]) -> Iterator[list[Content]]:
@@ -241,7 +240,7 @@ def _commonest(survey: Survey) -> Html:
     tables = (table(["token", "id", "share of tokens"], rows[at : at + _TOKENS_IN_A_COLUMN]) for at in starts)
     note = f"{counted(int(np.count_nonzero(frequencies)), 'different id')} in all"
     note += "." if survey.unused is None else f"; {figures.share(survey.unused)} of the vocabulary is unused."
-    return _section("Commonest tokens", tag("div.ranking", tables), note=note)
+    return section("Commonest tokens", tag("div.ranking", tables), note=note)
 
 
 def _left_out(run: StoredRun) -> Html | None:
@@ -253,7 +252,7 @@ def _left_out(run: StoredRun) -> Html | None:
     if len(rows) > _SOURCES_IN_VIEW:
         files = tag("details", tag("summary", "The files"), files)
     note = f"{len(rows):,} of {left_out['count']:,} are listed." * (len(rows) < left_out["count"])
-    return _section("Files left out", reasons, files, note=note)
+    return section("Files left out", reasons, files, note=note)
 
 
 def _making(review: Review) -> Html:
@@ -267,7 +266,7 @@ def _making(review: Review) -> Html:
         facts["Sources in"], facts["Steps"] = review.folder, "; ".join(dict.fromkeys(steps))
         facts["Libraries"] = ", ".join(f"{name} {version}" for name, version in manifest["libraries"].items())
     listed = ([tag("dt", name), tag("dd", value)] for name, value in facts.items() if value)
-    return _section("How it was made", command, tag("dl", listed))
+    return section("How it was made", command, tag("dl", listed))
 
 
 def _step(pipe: Mapping[str, object]) -> str:

@@ -26,7 +26,7 @@ from databundle.vocab.vocabulary import Vocabulary
 SAMPLES = 6
 OTHER_SOURCES = Source("(other sources)")
 
-_MOST_SOURCES = 100_000
+MOST_SOURCES = 100_000
 _MOST_IDS = 1 << 24  # Higher ids are left out of the table of frequencies.
 
 Totals = Counter[str]  # Its "tokens" never include padding.
@@ -198,7 +198,7 @@ class Survey:
         sums = {name: np.bincount(spans.source_of, values).astype(np.int64).tolist() for name, values in totals.items()}
         sources = []
         for number, source in enumerate(spans.sources):
-            source = source if source in self.sources or len(self.sources) < _MOST_SOURCES else OTHER_SOURCES
+            source = source if source in self.sources or len(self.sources) < MOST_SOURCES else OTHER_SOURCES
             self.sources[source].update({name: values[number] for name, values in sums.items()})
             sources.append(source)
         padding = totals["padding"] * (_promises(pair)["pad_side"] == "left")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from databundle.arrays.batch import Source
+from databundle.arrays.batch import SOURCE, Source
 from databundle.arrays.cells import to_cells
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
@@ -63,8 +63,10 @@ def read_benchmark(given: Given | None, number: int = 1) -> Benchmark:
     file, key = split_spec(given) if isinstance(given, str) else (os.fspath(given), "")
     try:
         # Found by name, as pipes do not depend on loaders: all that comes back is a bundle.
-        bundle = pkgutil.resolve_name("databundle.loaders:load")(file, columns="*")
-        items = dict(_items(bundle, file))
+        load = pkgutil.resolve_name("databundle.loaders:load")
+        items = dict(_items(bundle := load(file, columns="*"), file))
+        if [(line, [key for key, _ in texts]) for (_, line), texts in items.items()] == [(0, ["text"])]:
+            items = dict(_items(load(file, split_docs="line"), file))  # A lone file of plain text.
     except (InputError, UsageError) as error:
         remedy = " Those options are for the corpus only: mend the benchmark, or in Python pass it loaded."
         message = f"Cannot read the benchmark {redact(file)}. {error.args[0]}"
@@ -92,7 +94,7 @@ def _items(data: DataSet | DataBundle, name: str) -> Iterator[tuple[Place, list[
             columns = {field: to_cells(batch[field]) for field in batch.fields}
             for row in range(len(batch)):
                 rows += 1
-                place = batch.place(row)
+                place = batch.place(row) if SOURCE in batch else (Source(""), 0)
                 if not place[0].file or place in met:  # Rows made in memory have no place that tells them apart.
                     place = Source(name, split, "row"), rows
                 met.add(place)
