@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 WORKERS = 2
 
 
-def deduplicate(source: Path, folder: Path, last_step: Any, seed: int = 1) -> None:
+def deduplicate(source: Path, folder: Path, last_step: Any) -> None:
     """Give `last_step` the documents that stay. A file is one task there, so the lines are dealt to two files first."""
     (folder / "input").mkdir()
     parts = [(folder / "input" / f"{number}.jsonl").open("wb") for number in range(WORKERS)]
@@ -23,7 +23,7 @@ def deduplicate(source: Path, folder: Path, last_step: Any, seed: int = 1) -> No
             part.write(line)
     for part in parts:
         part.close()
-    config, reader = minhash.MinhashConfig(seed=seed), JsonlReader(str(folder / "input"))
+    config, reader = minhash.MinhashConfig(), JsonlReader(str(folder / "input"))
     signatures, buckets, clusters = (str(folder / name) for name in ("signatures", "buckets", "clusters"))
     jobs = [
         ([reader, minhash.MinhashDedupSignature(signatures, config)], WORKERS),

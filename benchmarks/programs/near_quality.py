@@ -67,8 +67,11 @@ def kept_by_datatrove(source: Path) -> set[int]:
 
 
 def _share(outcomes: list[bool]) -> str:
-    share = sum(outcomes) / len(outcomes)
-    return f"{share:.1%} ± {1.96 * math.sqrt(share * (1 - share) / len(outcomes)):.1%} of {len(outcomes):,}"
+    """With Wilson's interval, which holds near 100% too."""
+    good, count, z = sum(outcomes), len(outcomes), 1.96
+    middle, margin = good + z * z / 2, z * math.sqrt(good * (count - good) / count + z * z / 4)
+    low, high = ((middle + side * margin) / (count + z * z) for side in (-1, 1))
+    return f"{good:,} of {count:,}: {good / count:.1%} ({low:.1%} to {high:.1%})"
 
 
 def _print_row(name: str, kept: set[int], count: int, pairs: dict[tuple[int, int], float]) -> None:
@@ -97,7 +100,7 @@ def main() -> None:
         subprocess.run([args.python, __file__, source], check=True, stdout=sys.stderr)
         theirs = set(json.loads(source.with_suffix(".kept").read_text()))
     pairs = similarities(texts)
-    print(f"{len(texts):,} documents. The margins are for 95% confidence.\n")
+    print(f"{len(texts):,} documents. The ranges are for 95% confidence.\n")
     print(f"| Program | Recall, of pairs from {DUPLICATE} | Precision, of removals from {RELATED} |\n|---|--:|--:|")
     _print_row("databundle", ours, len(texts), pairs)
     _print_row("datatrove", theirs, len(texts), pairs)

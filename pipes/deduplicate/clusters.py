@@ -17,7 +17,7 @@ from databundle.recipe.steps import Records
 LINK = np.dtype([("position", "<i8"), ("kept", "<i8")])
 
 _FREE = np.int64(-(2**63))
-_AT_ONCE = 1 << 16  # Links.
+_AT_ONCE = 1 << 12  # Links, whose slots then stay in the processor's cache.
 _SLOTS_AT_ONCE = 1 << 21
 _SLOTS_IN_MEMORY = 1 << 24  # 256 MiB, for 12 million dropped documents.
 
@@ -33,12 +33,16 @@ def clustered(links: Iterable[Records]) -> Iterator[Records]:
     for start in range(0, len(table), _SLOTS_AT_ONCE):
         _flatten(table, start, min(start + _SLOTS_AT_ONCE, len(table)))
         part = table[start : start + _SLOTS_AT_ONCE]
-        if len(pairs := part[part[:, 0] != _FREE]):
+        if len(pairs := _filled(part)):
             yield pairs.view(LINK).ravel()
 
 
 def _parts(pairs: Offsets, size: int) -> Iterator[Offsets]:
     return (pairs[start : start + size] for start in range(0, len(pairs), size))
+
+
+def _filled(slots: Offsets) -> Offsets:
+    return slots.compress(slots[:, 0] != _FREE, axis=0)
 
 
 def _table(slots: int) -> Offsets:
@@ -54,17 +58,21 @@ def _table(slots: int) -> Offsets:
 
 def _copied(old: Offsets, new: Offsets) -> Offsets:
     for part in _parts(old, _AT_ONCE):
-        _link(new, part[part[:, 0] != _FREE])
+        _link(new, _filled(part))
     return new
+
+
+@kernel()
+def _home(table: Offsets, position: int) -> int:
+    return int(np.int64(mixed(np.uint64(position)))) & len(table) - 1
 
 
 @kernel()
 def _slot(table: Offsets, position: int) -> int:
     """The one that it has, or would get."""
-    mask = len(table) - 1
-    slot = int(np.int64(mixed(np.uint64(position)))) & mask
+    slot = _home(table, position)
     while table[slot, 0] != position and table[slot, 0] != _FREE:
-        slot = (slot + 1) & mask
+        slot = (slot + 1) & len(table) - 1
     return slot
 
 
@@ -85,12 +93,15 @@ def _lowest(table: Offsets, position: int) -> int:
 @kernel(writes("int64", 2), reads("int64", 2))
 def _link(table: Offsets, pairs: Offsets) -> int:
     """How many slots it has filled."""
-    filled = 0
+    # Most links are known from another band. With no branch here, the processor waits for many slots at once.
+    unknown, count = np.empty(len(pairs), np.int64), 0
     for index in range(len(pairs)):
-        one, other = pairs[index, 0], pairs[index, 1]
-        if table[_slot(table, one), 1] == other:  # Most links are known from another band.
-            continue
-        one, other = _lowest(table, one), _lowest(table, other)
+        slot = _home(table, pairs[index, 0])
+        unknown[count] = index
+        count += (table[slot, 0] != pairs[index, 0]) | (table[slot, 1] != pairs[index, 1])
+    filled = 0
+    for index in unknown[:count]:
+        one, other = _lowest(table, pairs[index, 0]), _lowest(table, pairs[index, 1])
         if one != other:
             slot = _slot(table, max(one, other))
             table[slot, 0], table[slot, 1] = max(one, other), min(one, other)

@@ -71,18 +71,11 @@ def _shingles_in_parts(texts: Ragged) -> Iterator[tuple[int, Ragged]]:
     yield row, shingles(Ragged(held, offsets_of([len(held)])), WORDS, or_whole=True)
 
 
-@kernel()
-def _permuted(run: Any, factor: Any) -> Any:
-    return np.uint32(np.uint32(run) * factor + np.uint32(run >> np.uint64(32)))
-
-
 @kernel(reads("uint64"), reads("int64"), writes("uint32", 2))
 def _lower(runs: Hashes, offsets: Offsets, minima: Any) -> None:
     """Arithmetic in 32 bits fills the vector registers best. Both halves of a shingle count, or short texts collide."""
     for row in range(len(offsets) - 1):
-        last = offsets[row + 1] - 1
-        for at in range(offsets[row], last + 1, 2):
-            one, other = runs[at], runs[min(at + 1, last)]
+        for at in range(offsets[row], offsets[row + 1]):
+            low, high = np.uint32(runs[at]), np.uint32(runs[at] >> np.uint64(32))
             for index in range(MINIMA):
-                lower = min(_permuted(one, _FACTORS[index]), _permuted(other, _FACTORS[index]))
-                minima[row, index] = min(minima[row, index], lower)
+                minima[row, index] = min(minima[row, index], np.uint32(low * _FACTORS[index] + high))

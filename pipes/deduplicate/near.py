@@ -17,6 +17,7 @@ from databundle.pipes import shingles
 from databundle.pipes.deduplicate import minhash
 from databundle.pipes.deduplicate.clusters import clustered
 from databundle.pipes.deduplicate.later import later_keys
+from databundle.recipe.keys import joined
 from databundle.recipe.steps import Description, Records, Scan, StoredAs
 
 REASON = "near duplicate"
@@ -60,8 +61,8 @@ class NearCopies(Scan):
         for rows, signatures in minhash.signatures(self._texts(batch)):
             keys = np.empty((len(rows), self._banding.bands), _KEY)
             keys["hash"], keys["position"] = self._banding.hashes(signatures), positions[rows, None]
-            found.append(keys[_needed(keys)])
-        return np.concatenate(found)
+            found.append(keys.compress(_needed(keys).ravel()))
+        return joined(found)
 
     def _texts(self, batch: Batch) -> Ragged:
         """The fields of a row, and the items of a list, as one text with spaces between."""
