@@ -7,7 +7,7 @@ from typing import Any
 
 from databundle.base.errors import UsageError
 from databundle.recipe.recipe import Recipe, recipe_of, set_recipe
-from databundle.recipe.scans import scanned
+from databundle.recipe.scans import Earlier, scanned
 from databundle.recipe.steps import Scan, Step
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
@@ -76,11 +76,11 @@ def add_step(bundle: DataBundle, field: str | None, step: Step) -> DataBundle:
     return change_recipes(bundle, field, lambda recipe: recipe.then(step))
 
 
-def scan_splits(bundle: DataBundle, field: str, scan: Scan) -> DataBundle:
+def scan_splits(bundle: DataBundle, field: str, scan: Scan, earlier: Earlier | None = None) -> DataBundle:
     """Add one Scan over all the splits that have the field. It meets the rows of the held-out splits first."""
     splits = having(bundle, field)
     datasets = [splits[name] for name in sorted(splits, key=lambda name: "train" in name)]
-    for dataset, recipe in zip(datasets, scanned(scan, list(map(recipe_of, datasets))), strict=True):
+    for dataset, recipe in zip(datasets, scanned(scan, list(map(recipe_of, datasets)), earlier), strict=True):
         set_recipe(dataset, recipe)
     return bundle
 

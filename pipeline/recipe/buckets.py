@@ -1,10 +1,12 @@
-"""Files of records in numbered buckets, of which any range can be read alone, from a disk or an object store."""
+"""The files of a Scan. Each appears whole and is checked when read, on a disk or in an object store."""
+
+from __future__ import annotations
 
 import json
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -13,75 +15,136 @@ from databundle.arrays.ids import Offsets, offsets_of
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import UnsoundWorkError
+from databundle.base.settings import batch_bytes
+from databundle.execution.executor import Executor
 from databundle.recipe.steps import Records
 
-_VERSION = 1
-_SIZES = struct.Struct("<III")  # The version, the bytes of the records' type in JSON, and the number of entries.
-_LONGEST_HEADER = 1 << 28
-_ENTRY = np.dtype([("bucket", "<i8"), ("records", "<i8"), ("checksum", "<u8")])
+_ENTRY = np.dtype([("start", "<i8"), ("checksum", "<u8")])
+_SEAL_BYTES = 8
 
 
-def write_buckets(address: str, records: Records, buckets: Offsets) -> None:
-    """The file appears whole or not at all. Within a bucket, the records keep their order."""
-    small = buckets.astype(np.uint16) if buckets.max(initial=0) < 2**16 else buckets  # NumPy sorts these by radix.
-    order = np.argsort(small, kind="stable")
-    records, buckets = records[order], buckets[order]
-    starts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    entries = np.zeros(len(starts), _ENTRY)
-    entries["bucket"], entries["records"] = buckets[starts], np.diff(starts, append=len(records))
-    entries["checksum"] = _checksums(records, entries["records"])
-    kind = dtype_to_json(records.dtype).encode()
-    storage.put(address, b"".join([_SIZES.pack(_VERSION, len(kind), len(entries)), kind, entries.data, records.data]))
+def bytes_at_once() -> int:
+    """How much of keys is held before it is written, and how much is reduced at a time."""
+    return 4 * batch_bytes()
+
+
+class BucketFile(NamedTuple):
+    """Numbered buckets, of which any range can be read alone. This is JSON, and the index stays in the file."""
+
+    name: str  # Within the Scan's folder, which other machines may know by another path.
+    kind: str  # The type of its records.
+    first: int
+    stop: int
+    index_checksum: int
+
+    @classmethod
+    def write(cls, folder: str, name: str, kind: np.dtype[np.void], first: int, buckets: Sequence[Any]) -> BucketFile:
+        index = np.zeros(len(buckets) + 1, _ENTRY)
+        index["start"] = index.nbytes + offsets_of(list(map(len, buckets)))
+        index["checksum"][:-1] = list(map(xxhash.xxh3_64_intdigest, buckets))
+        storage.put(f"{folder}/{name}", b"".join([index.data, *buckets]))
+        return cls(name, dtype_to_json(kind), first, first + len(buckets), xxhash.xxh3_64_intdigest(index.data))
+
+    @classmethod
+    def of_records(cls, folder: str, name: str, records: Records, buckets: Offsets) -> BucketFile:
+        """Within a bucket, the records keep their order."""
+        first, order, edges = grouped(buckets)
+        data, edges = records.take(order).view(np.uint8).data, edges * records.itemsize
+        return cls.write(folder, name, records.dtype, first, _cut(data, edges))
+
+    def sizes(self, folder: str) -> Offsets:
+        index = self._index(folder, self.first, self.stop)
+        if xxhash.xxh3_64_intdigest(index.data) != self.index_checksum:
+            raise _damaged(f"{folder}/{self.name}")
+        return np.diff(index["start"])
+
+    def read(self, folder: str, first: int, stop: int) -> bytes:
+        first, stop, address = max(first, self.first), min(stop, self.stop), f"{folder}/{self.name}"
+        if first >= stop:
+            return b""
+        index = self._index(folder, first, stop)
+        begin, end = index["start"][[0, -1]].tolist()
+        if not 0 <= end - begin < 1 << 36 or begin < 0:
+            raise _damaged(address)
+        data = storage.read(address, begin, end) if end > begin else b""
+        checksums = map(xxhash.xxh3_64_intdigest, _cut(memoryview(data), index["start"] - begin))
+        if list(checksums) != index["checksum"][:-1].tolist():
+            raise _damaged(address)
+        return data
+
+    def records(self, folder: str, first: int, stop: int) -> Records:
+        return np.frombuffer(self.read(folder, first, stop), dtype_from_json(self.kind))
+
+    def _index(self, folder: str, first: int, stop: int) -> Records:
+        begin, end = (first - self.first) * _ENTRY.itemsize, (stop - self.first + 1) * _ENTRY.itemsize
+        if len(data := storage.read(f"{folder}/{self.name}", begin, end)) != end - begin:
+            raise _damaged(f"{folder}/{self.name}")
+        return np.frombuffer(data, _ENTRY)
+
+
+def _cut(data: memoryview, edges: Offsets) -> list[memoryview]:
+    return [data[start:stop] for start, stop in pairwise(edges.tolist())]
+
+
+def grouped(buckets: Offsets) -> tuple[int, Offsets, Offsets]:
+    """The lowest bucket, a stable order by bucket, and where each bucket begins in that order."""
+    buckets = buckets - (first := int(buckets.min()))
+    counts = np.bincount(buckets)
+    small = buckets.astype(np.uint16) if len(counts) <= 2**16 else buckets  # NumPy sorts these by radix.
+    return first, np.argsort(small, kind="stable"), offsets_of(counts)
+
+
+def bucket_ranges(folder: str, files: Iterable[BucketFile], buckets: int, more_bytes: int = 0) -> list[tuple[int, int]]:
+    """Ranges that are small enough to hold, as far as single buckets are. `more_bytes` is spread over them all."""
+    sizes = np.zeros(buckets, np.int64)
+    for file in files:
+        sizes[file.first : file.stop] += file.sizes(folder)
+    used = np.flatnonzero(sizes)
+    shares = offsets_of(sizes + more_bytes // max(buckets, 1))[used] // bytes_at_once()
+    return list(pairwise([*used[np.unique(shares, return_index=True)[1]].tolist(), buckets]))
 
 
 def dtype_to_json(dtype: np.dtype[np.void]) -> str:
     return json.dumps(dtype.descr)
 
 
-def dtype_from_json(text: str | bytes) -> np.dtype[np.void]:
+def dtype_from_json(text: str) -> np.dtype[np.void]:
     return np.dtype([tuple(member) for member in json.loads(text)])
 
 
-def _checksums(records: Records, counts: Offsets) -> list[int]:
-    data, edges = records.view(np.uint8).data, (offsets_of(counts) * records.itemsize).tolist()
-    return [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(edges)]
+def put_sealed(address: str, data: bytes) -> storage.FileRecord:
+    return storage.put(address, data + xxhash.xxh3_64_digest(data))
 
 
-class BucketFile(NamedTuple):
-    address: str
-    start: int  # Of the records, in bytes.
-    dtype: np.dtype[np.void]
-    entries: Records
-
-    @classmethod
-    def open(cls, address: str) -> "BucketFile":
-        try:
-            version, kind_bytes, count = _SIZES.unpack(storage.read(address, 0, _SIZES.size))
-            start = _SIZES.size + kind_bytes + count * _ENTRY.itemsize
-            if version != _VERSION or start > _SIZES.size + _LONGEST_HEADER:
-                raise _damaged(address)
-            header = storage.read(address, _SIZES.size, start)
-            return cls(
-                address, start, dtype_from_json(header[:kind_bytes]), np.frombuffer(header, _ENTRY, count, kind_bytes)
-            )
-        except (ValueError, TypeError, struct.error):
-            raise _damaged(address) from None
-
-    def read(self, first: int, stop: int) -> Records:
-        """The records of a range of buckets."""
-        low, high = np.searchsorted(self.entries["bucket"], [first, stop])
-        begin, end = (self.start + offsets_of(self.entries["records"])[[low, high]] * self.dtype.itemsize).tolist()
-        data = storage.read(self.address, begin, end) if end > begin else b""
-        if len(data) != end - begin:
-            raise _damaged(self.address)
-        records, entries = np.frombuffer(data, self.dtype), self.entries[low:high]
-        if _checksums(records, entries["records"]) != entries["checksum"].tolist():
-            raise _damaged(self.address)
-        return records
+def read_sealed(address: str) -> bytes:
+    data = storage.read(address)
+    if xxhash.xxh3_64_digest(body := data[:-_SEAL_BYTES]) != data[-_SEAL_BYTES:]:
+        raise _damaged(address)
+    return body
 
 
-def read_buckets(files: Sequence[BucketFile], first: int, stop: int) -> Records:
-    return np.concatenate([file.read(first, stop) for file in files])
+def note(address: str, value: Any) -> Any:
+    """Say that some work is done, and what came of it. The value is returned as it will be read."""
+    put_sealed(address, text := json.dumps(value).encode())
+    return json.loads(text)
+
+
+def noted(address: str) -> Any:
+    return json.loads(read_sealed(address))
+
+
+def once(address: str, work: Callable[[], Any]) -> Any:
+    """What the work gave, now or in an earlier attempt."""
+    return noted(address) if storage.exists(address) else note(address, work())
+
+
+def each_once(executor: Executor, folder: str, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
+    """`once` for each task. They must be the same in every attempt."""
+    return executor.map(partial(_one_task, folder, work), enumerate(tasks))
+
+
+def _one_task(folder: str, work: Callable[[Any], Any], task: tuple[int, Any]) -> Any:
+    return once(f"{folder}/{task[0]}.done", partial(work, task[1]))
 
 
 def _damaged(address: str) -> UnsoundWorkError:

@@ -75,6 +75,6 @@ class Planner:
             if decision is None:
                 routes = [self.route(each, repaired_by([*each.steps, survey.scan])) for each in survey.inputs]
                 routes = [route.settled() if route.moves else route for route in routes]
-                decision = Decision(survey.scan, routes)
+                decision = Decision(survey.scan, routes, survey.key_sets)
             self.decisions[survey] = decision
         return self.decisions[survey]

@@ -32,7 +32,7 @@ def route_of(
         if not decision.is_taken:
             folder = tempfile.mkdtemp(prefix="scan-", dir=cache_folder())
             weakref.finalize(decision.owner, shutil.rmtree, folder, ignore_errors=True)
-            decision.take(folder, workers)
+            decision.take(folder, workers, store=False)
             survey.decision = decision
     return route
 

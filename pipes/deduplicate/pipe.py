@@ -1,12 +1,18 @@
 """The pipe: it checks its arguments, and adds a Scan for each method."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
 
-from databundle.base.errors import UsageError
+from databundle.base.addresses import redact
+from databundle.base.errors import InputError, UsageError
+from databundle.base.storage import FileRecord
 from databundle.pipes.deduplicate.exact import ExactCopies
-from databundle.pipes.pipe import Pipe, scan_splits
+from databundle.pipes.pipe import Pipe, having, scan_splits
+from databundle.recipe.key_sets import key_sets
+from databundle.recipe.scans import Earlier
 from databundle.recipe.steps import Scan
+from databundle.store.manifest import output_places, read_manifest
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers.tokenizer import check_choice
 
@@ -40,6 +46,7 @@ class Deduplicate(Pipe):
         if not self._fields:
             raise UsageError("field_name names no field. Give the one that holds the text.")
         self._against = [against] if isinstance(against, str | os.PathLike) else list(against)
+        self._pinned: Sequence[str] | None = None
         self._scans = list(self._make_scans(threshold, num_proc))
 
     def _make_scans(self, threshold: float | None, num_proc: int | None) -> Iterator[Scan]:
@@ -55,9 +62,41 @@ class Deduplicate(Pipe):
             yield from (RepeatedLines(field, num_proc) for field in self._fields)
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        for scan in self._scans:
-            scan_splits(data_bundle, scan.reads[0], scan)
+        splits = [having(data_bundle, field) for field in self._fields]
+        for field, found in zip(self._fields, splits, strict=True):
+            if lacking := [name for each in splits for name in each if name not in found]:
+                raise UsageError(f"The split {lacking[0]!r} has no field {field!r}. Name only fields that it has.")
+        runs = dict(map(_files_of_run, self._against))
+        for scan, earlier in [(scan, self._earlier(scan, runs)) for scan in self._scans]:
+            scan_splits(data_bundle, scan.reads[0], scan, earlier)
         return data_bundle
+
+    def pinned(self, checksums: Sequence[str]) -> Self:
+        """To repeat a run: use just the keys that it met, though the earlier runs may have grown since."""
+        self._pinned = checksums
+        return self
+
+    def _earlier(self, scan: Scan, runs: Mapping[str, Mapping[str, FileRecord]]) -> Earlier:
+        assert scan.stored
+        earlier = {prefix: key_sets(files, scan.stored, prefix) for prefix, files in runs.items()}
+        if self._pinned is None:
+            return earlier
+        if set(self._pinned) - {each.checksum for sets in earlier.values() for each in sets}:
+            raise InputError(
+                f"The keys in {', '.join(runs)} are no longer those that this run was deduplicated against. "
+                "Put back that run as it was, or verify without --source."
+            )
+        return {prefix: [each for each in sets if each.checksum in self._pinned] for prefix, sets in earlier.items()}
 
     def __repr__(self) -> str:
         return f"Deduplicate({', '.join(map(repr, self._methods))})"
+
+
+def _files_of_run(prefix: Prefix) -> tuple[str, dict[str, FileRecord]]:
+    places = output_places(prefix)
+    if (manifest := read_manifest(places)) is None:
+        raise InputError(
+            f"There is no finished run at {redact(places.prefix)}. "
+            "Give --dedup-against the output prefix of an earlier run, without .meta, once that run has ended."
+        )
+    return redact(places.prefix), places.files(manifest)
