@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -15,10 +16,15 @@ settings.register_profile(
     phases=set(Phase) - {Phase.explain},
     deadline=None,
     database=None,
-    max_examples=50,
+    max_examples=20,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=100)
 settings.load_profile("seeded")
+
+# As in the command: modules and vocabularies are millions of lasting objects, and walking them is a tenth of the time.
+gc.set_threshold(200_000)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -80,7 +80,7 @@ def test_arrow_agrees_with_python_on_damaged_lines(line):
     assert all(isinstance(json.loads(each)["text"], str) for each in taken)
 
 
-@settings(max_examples=80)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(values), st.sampled_from([None, 1]), st.integers(1, 9))
 def test_an_array_becomes_its_elements_wherever_the_blocks_end(elements, indent, size):
     data = json.dumps(elements, indent=indent, ensure_ascii=False).replace("Infinity", "1e999").encode() + b" \n"

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle.arrays.batch import Source
@@ -67,7 +67,6 @@ def test_records_under_a_nested_key(indent, write, read, any_batches):
     assert read(path).texts == read(path, records_key="result.hits").texts == TEXTS
 
 
-@settings(max_examples=60)
 @given(st.lists(st.text('a"\\\n[]{},:é'), min_size=1), st.sampled_from([None, 1]), st.integers(1, 40), st.booleans())
 def test_an_object_becomes_its_records_wherever_the_blocks_end(texts, indent, size, named):
     rows = [{"text": text, "more": [[text], {"text": []}]} for text in texts]

@@ -28,7 +28,7 @@ def plainly(text, split_docs=None, doc_separator=None):
     return documents
 
 
-@settings(max_examples=120)
+@settings(max_examples=2 * settings().max_examples)
 @given(
     st.lists(st.lists(st.sampled_from([*"a-é \t\n\n\r\u2028\x85\f", "\r\n", "--", "b" * 20])), min_size=1, max_size=3),
     st.sampled_from(

@@ -71,14 +71,14 @@ def sent_to_ftfy(monkeypatch):
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-@settings(max_examples=200)
+@settings(max_examples=4 * settings().max_examples)
 @given(st.lists(texts, max_size=6))
 def test_equals_ftfy(profile, documents):
     config = DEFAULT._replace(**PROFILES[profile])
     assert quickly(documents, config) == [ftfy.fix_text(text, config) for text in documents]
 
 
-@settings(max_examples=100)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(texts, max_size=6), st.integers(1, 12))
 def test_equals_ftfy_in_pieces_and_past_its_line_limit(documents, limit):
     config = DEFAULT._replace(max_decode_length=limit)

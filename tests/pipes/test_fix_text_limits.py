@@ -27,7 +27,7 @@ def fixed(texts):
     return list(FixText(num_proc=1).process(DataBundle(datasets={"a": DataSet({"text": texts})}))["a"]["text"])
 
 
-@settings(max_examples=100)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(st.lists(NESTS | PIECES, max_size=8).map("".join), min_size=1, max_size=5))
 def test_skipping_layers_of_ampersands_equals_ftfy(texts):
     assert fixed(texts) == list(map(ftfy.fix_text, texts))

@@ -66,7 +66,7 @@ fragments = st.sampled_from([*MASKED, "a@b.co", "8.8.8.8", "2a00:1::2", "2a00:1:
 texts = st.lists(fragments, max_size=12).map("".join)
 
 
-@settings(max_examples=100)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(texts | st.none(), max_size=5), st.sampled_from([1, 3, 16, 256]))
 def test_the_screen_changes_nothing(cells, block):
     column = pa.array(["a@b.co", *cells], pa.large_string())[1:]

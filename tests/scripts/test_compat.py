@@ -518,8 +518,8 @@ def test_the_flags_stay_out_of_the_first_screen_of_help(cli):
 # --partitions
 
 
-@pytest.mark.parametrize("hands", [2, 3, 2000])
-def test_partitions_deal_the_documents_in_turn(run, cli, small_batches, hands):
+@pytest.mark.parametrize("hands", [pytest.param(2, marks=pytest.mark.slow), 3, 2000])
+def test_partitions_deal_the_documents_in_turn(run, cli, small_batches, monkeypatch, hands):
     documents = [[[number % 99, number // 99]] * (number % 7 % 3) for number in range(1000)]
     texts = [[" ".join(map(str, sequence)) for sequence in document] for document in documents]
     rows = [{"text": text, "n": str(number % 99)} for number, text in enumerate(texts)]
@@ -527,6 +527,7 @@ def test_partitions_deal_the_documents_in_turn(run, cli, small_batches, hands):
     order = [number for hand in range(hands) for number in range(hand, 1000, hands)]
     assert_pair([documents[number] for number in order])
     assert_pair([[[number % 99]] for number in order], "out_n_document")
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     assert cli("verify", "out", "--source").status == 0
 
 

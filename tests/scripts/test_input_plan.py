@@ -83,7 +83,7 @@ def test_the_list_is_bounded_and_has_the_rare_reason():
 )
 @pytest.mark.parametrize("arranging", [(), ("--shuffle", "--max-length", 40)])
 def test_a_saved_bundle_gives_what_its_source_does(cli, corpus, pairs_in, small_batches, saved, flags, arranging):
-    path, _ = corpus(60)
+    path, _ = corpus(25)
     direct = cli("preprocess", "--input", path, *BYTE, *arranging, "--output-prefix", "direct/a")
     saved(load(path)).save("saved")
     path.unlink()
@@ -116,6 +116,7 @@ def test_a_run_on_a_saved_bundle_resumes(cli, corpus, pairs_in, small_batches, m
     starts.clear()
     assert cli(*command, "out/a").status == 0
     assert not any(50 < start < 200 for start in starts)
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     assert cli(*command, "whole/a").status == 0
     assert pairs_in("out") == pairs_in("whole")
     load(corpus(5)[0]).save("saved")

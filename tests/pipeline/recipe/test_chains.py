@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from databundle import DataBundle, DataBundleError, DataSet, IndexedDataset, pipes, verify, write_megatron
 from databundle.loaders import load
 
-EXAMPLES = int(os.environ.get("DATABUNDLE_TEST_CHAINS", "40"))
+EXAMPLES = int(os.environ.get("DATABUNDLE_TEST_CHAINS", settings().max_examples))
 EOD, PAD = 256, 257
 PADDING = {"labels": -100, "attention_mask": 0}
 BY_DROP = "by a user's function"

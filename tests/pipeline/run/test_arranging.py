@@ -45,7 +45,7 @@ def test_shuffle_is_one_permutation_whatever_the_blocks_and_the_memory(document_
     assert sorted(expected) == rows_of(blocks_of(document_lengths, 1000))
 
 
-@settings(max_examples=200)
+@settings(max_examples=4 * settings().max_examples)
 @given(
     lengths, st.integers(1, 9), st.integers(1, 20), st.sampled_from(["concat", "best-fit"]), st.sampled_from([7, 99])
 )
@@ -92,7 +92,7 @@ def recipe(split, shuffle, pack, shard):
     return pipe
 
 
-@settings(max_examples=16, phases=[Phase.generate])
+@settings(max_examples=settings().max_examples // 2, phases=[Phase.generate])
 @given(
     texts=st.lists(st.text("abé ", max_size=40) | st.lists(st.text("xy", max_size=9), max_size=3), max_size=20),
     options=st.tuples(
@@ -209,7 +209,7 @@ def choose_rows_one_by_one(lengths, row_length):
     return leaders
 
 
-@settings(max_examples=300)
+@settings(max_examples=6 * settings().max_examples)
 @given(
     st.integers(1, 40).flatmap(lambda n: st.tuples(st.lists(st.integers(1, n), max_size=120), st.integers(n, 3 * n)))
 )

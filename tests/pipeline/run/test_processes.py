@@ -96,7 +96,9 @@ def zipped(corpus, tmp_path):
     return sorted(tmp_path.glob("*.gz"))
 
 
-@pytest.mark.parametrize("pipes", [(), (Shuffle(),), (Split((8, 1, 1)), Pack(32), Shard("20k"))])
+@pytest.mark.parametrize(
+    "pipes", [(), pytest.param((Shuffle(),), marks=pytest.mark.slow), (Split((8, 1, 1)), Pack(32), Shard("20k"))]
+)
 def test_several_lanes_write_what_one_process_does(tmp_path, zipped, pairs_in, monkeypatch, pipes):
     openers, real = tmp_path / "openers", partitions.open_file
 
@@ -130,7 +132,7 @@ def test_several_lanes_leave_no_second_copy_of_a_plain_run(tmp_path, zipped, mon
     assert sizes == [(tmp_path / "a_text_document.bin").stat().st_size]
 
 
-@pytest.mark.parametrize(("step", "again"), [(3, 8), (16, 1), (30, 8)])
+@pytest.mark.parametrize(("step", "again"), [pytest.param(3, 8, marks=pytest.mark.slow), (16, 1), (30, 8)])
 def test_lanes_that_are_stopped_resume_with_any_number_of_workers(tmp_path, zipped, pairs_in, monkeypatch, step, again):
     real, steps = os.replace, count()
 
@@ -144,6 +146,7 @@ def test_lanes_that_are_stopped_resume_with_any_number_of_workers(tmp_path, zipp
         write_megatron(watched(zipped), tmp_path / "run/a", num_proc=8)
     write_megatron(watched(zipped), tmp_path / "run/a", num_proc=again)
     monkeypatch.setattr(os, "replace", real)
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     write_megatron(watched(zipped), tmp_path / "whole/a", num_proc=1)
     assert pairs_in(tmp_path / "run") == pairs_in(tmp_path / "whole") != {}
 
@@ -164,7 +167,7 @@ def test_a_child_names_the_true_line_of_a_bad_record(tmp_path, corpus):
     assert "In the worker" in failure.value.__notes__[0]
 
 
-def test_a_killed_child_stops_the_run_and_it_resumes(tmp_path, corpus, pairs_in, caplog):
+def test_a_killed_child_stops_the_run_and_it_resumes(tmp_path, corpus, pairs_in, caplog, monkeypatch):
     path = corpus(400)[0]
     with pytest.raises(WorkerDiedError):
         write_megatron(watched(path, fatal_line=300), tmp_path / "run/a", num_proc=2)
@@ -172,6 +175,7 @@ def test_a_killed_child_stops_the_run_and_it_resumes(tmp_path, corpus, pairs_in,
     with caplog.at_level("INFO"):
         write_megatron(watched(path), tmp_path / "run/a", num_proc=2)
     assert "Resuming" in caplog.text
+    monkeypatch.delenv("DATABUNDLE_BATCH_BYTES")
     write_megatron(watched(path), tmp_path / "whole/a", num_proc=1)
     assert pairs_in(tmp_path / "run") == pairs_in(tmp_path / "whole") != {}
 

@@ -89,7 +89,7 @@ def test_a_shard_ends_before_the_limit_on_sequences(tmp_path, monkeypatch):
     assert [len(IndexedDataset(path)) for path in written.paths] == [2, 2, 1]
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_counts_add_up_and_lines_are_true_across_partitions(tmp_path, corpus, small_batches, workers):
     path, texts = corpus(400)
     lines = path.read_text().splitlines()

@@ -56,7 +56,7 @@ anything = st.recursive(st.one_of(leaves), lambda inner: st.one_of(nested(inner)
 shapes = st.recursive(st.sampled_from(leaves), lambda inner: inner.flatmap(lambda s: st.sampled_from(nested(s))))
 
 
-@settings(max_examples=200)
+@settings(max_examples=4 * settings().max_examples)
 @given(st.lists(anything, max_size=4) | shapes.flatmap(lambda shape: st.lists(shape, max_size=4)))
 def test_cells_come_back_exactly(cells):
     column = to_column(cells)

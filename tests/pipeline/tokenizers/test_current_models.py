@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle.arrays.ragged import Ragged
@@ -112,7 +112,6 @@ def checked(tokenizer, texts, special_strings="match"):
 
 
 @pytest.mark.parametrize("name", [*NAMES, "digits that merge"])
-@settings(max_examples=60)
 @given(texts=TEXTS, special_strings=st.sampled_from(["match", "text"]))
 def test_fast_path_equals_tokenizers(name, texts, special_strings):
     checked(named(name), texts, special_strings)
@@ -179,7 +178,9 @@ def test_only_the_passage_with_a_lacking_byte_goes_to_tokenizers():
     assert counts["documents with passages encoded by tokenizers"] == 6 + 2
 
 
-@pytest.mark.parametrize(("lacking", "engine"), [(b"\x04\xf1\xff", "gigatoken"), (b"\xe4", "tokenizers")])
+@pytest.mark.parametrize(
+    ("lacking", "engine"), [(b"\x04\xf1\xff", "gigatoken"), (b"\xc0\xf5", "gigatoken"), (b"\xe4", "tokenizers")]
+)
 def test_a_vocabulary_that_lacks_bytes(lacking, engine):
     tokenizer = Tokenizer("lacking", "tokenizers", byte_level(PARTS["OLMo 2"], lacking), {})
     assert checked(tokenizer, ["the a\x04 中 a\U00040000 the"])[f"documents encoded by {engine}"] == 1

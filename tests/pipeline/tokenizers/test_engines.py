@@ -18,8 +18,10 @@ from databundle.base.errors import DataBundleError, InputError, RowError
 from databundle.tokenizers import Tokenizer, encoding, fast_path, giga, load_tokenizer, routing
 from databundle.tokenizers.conversion import _PATTERNS, added_token, definition_of
 from databundle.tokenizers.cutting import cut, definition_cuts
+from databundle.tokenizers.stand_ins import lacking_bytes
 
-REAL = ["20B", "gpt2", "HuggingFaceTB/SmolLM2-135M", "bert-base-uncased", "xlm-roberta-base", "t5-small"]
+REAL = ["20B", "gpt2", "HuggingFaceTB/SmolLM2-135M", "bert-base-uncased", "t5-small"]
+REAL.append(pytest.param("xlm-roberta-base", marks=pytest.mark.slow))  # Takes seconds to load.
 MADE = ["llama2", "metaspace", "mistral", "prefix space", "awkward tokens"]
 SAMPLE = [
     "The quick brown fox doesn't jump 12,345.67 times.\n\n    def f(x):\r\n\t\treturn x  # ok",
@@ -110,7 +112,7 @@ def test_equals_tokenizers_on_many_languages(name):
 
 
 @pytest.mark.parametrize("name", ["20B", "gpt2", *MADE])
-@settings(max_examples=150)
+@settings(max_examples=3 * settings().max_examples)
 @given(texts=TEXTS, literal=st.booleans())
 def test_fast_path_equals_tokenizers(name, texts, literal):
     encoded = encode(name, texts, special_strings="text" if literal else "match")
@@ -122,6 +124,11 @@ def test_has_a_fast_path(name):
     assert encode(name, ["the cat"]).counts["documents encoded by gigatoken"] == 1
 
 
+def test_bytes_that_utf8_never_has_need_no_stand_ins():
+    model = tokenizer_named("20B")._model
+    assert model.token_to_id("ÿ") is None and lacking_bytes(model) == []
+
+
 def test_space_runs_of_every_length_between_every_neighbour():
     edges = ["", "a", "!", "'s", "\n", "\n\n", "\t", "\v", "\v\v", "\n\v", "\u3000", "<|endoftext|>"]
     texts = [left + " " * count + right for count in range(75) for left in edges for right in edges]
@@ -130,7 +137,7 @@ def test_space_runs_of_every_length_between_every_neighbour():
 
 
 @pytest.mark.parametrize("name", [*REAL, *MADE])
-@settings(max_examples=100)
+@settings(max_examples=2 * settings().max_examples)
 @given(texts=TEXTS)
 def test_every_cut_keeps_the_ids(name, texts):
     cuts, whole = tokenizer_named(name)._model.cuts, Ragged.of_texts([*texts, "the cat, of a. 7\nthe 中，文 a"])

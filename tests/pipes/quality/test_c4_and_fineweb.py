@@ -50,7 +50,7 @@ def scrambled(count):
     return ["".join(PIECES[i] for i in random.integers(len(PIECES), size=n)) for n in random.integers(30, size=count)]
 
 
-@settings(max_examples=80)
+@settings(max_examples=2 * settings().max_examples)
 @given(
     TEXTS,
     st.builds(
@@ -65,7 +65,7 @@ def test_c4s_kernel_equals_its_plain_rules(texts, rules):
     agreed(rules, texts, [False, False, True])
 
 
-@settings(max_examples=80)
+@settings(max_examples=2 * settings().max_examples)
 @given(
     TEXTS,
     st.builds(

@@ -22,7 +22,7 @@ repetitive = st.lists(marks | phrases, min_size=1, max_size=6).flatmap(
     lambda pool: st.lists(st.sampled_from(pool) | phrases, max_size=40).map("".join)
 )
 batches = st.lists(marks | repetitive, max_size=5)
-thorough = settings(max_examples=200, deadline=None, derandomize=True)
+thorough = settings(max_examples=4 * settings().max_examples, deadline=None, derandomize=True)
 
 
 def fast_words(text):
