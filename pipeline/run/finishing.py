@@ -72,7 +72,6 @@ def _stored_keys(job: Job) -> dict[str, StagedFile]:
     return {
         name: StagedFile(*file)
         for number, decision in enumerate(job.decisions)
-        if hasattr(decision, "stored_keys")
         for name, file in decision.stored_keys(growth, number).items()
     }
 

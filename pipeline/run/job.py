@@ -147,7 +147,9 @@ class Job:
 
 
 def _passes(planner: Planner, recipes: Mapping[str, Recipe], keys: Mapping[str, Key]) -> list[SharedPass]:
-    groups = by_reading({name: planner.route(recipe) for name, recipe in recipes.items()})
+    # Stored keys go by the number of their decision, which must not depend on the order of the splits.
+    planned = {name: planner.route(recipes[name]) for name in sorted(recipes)}
+    groups = by_reading({name: planned[name] for name in recipes})
     return [SharedPass.of(routes, recipes, [*keys.values()]) for routes in groups]
 
 

@@ -47,8 +47,7 @@ class Runner:
                 )
 
     def check_earlier_keys(self, decision: Decision, folder: str) -> None:
-        if hasattr(decision, "stored_keys"):
-            decision.check_earlier(folder, self._workers, self._cluster)
+        decision.check_earlier(folder, self._workers, self._cluster)
 
     def decide(self, decision: Decision, folder: str, advance: Advance) -> None:
         decision.take(folder, self._workers, self._cluster, advance)

@@ -10,7 +10,7 @@ from databundle.recipe.partition import Origin
 from databundle.recipe.planner import Planner
 from databundle.recipe.recipe import Recipe
 from databundle.recipe.scans import Scanning
-from databundle.store.manifest import Reading
+from databundle.store.manifest import Places, Reading
 
 
 def as_scanned(recipes: Sequence[Recipe], readings: Sequence[Reading]) -> Iterator[Recipe]:
@@ -33,13 +33,13 @@ def as_scanned(recipes: Sequence[Recipe], readings: Sequence[Reading]) -> Iterat
             for number, (survey, decision) in enumerate(planner.decisions.items()):
                 if growth:
                     decision.against(keys, number)
-                decision.take(f"{folder}/{number}", None)
+                decision.take(f"{folder}/{number}", None, store=growth < last)
                 survey.decision = decision
             yield from narrowed
             for number, decision in enumerate(planner.decisions.values()) if growth < last else ():
                 for name, (address, record) in decision.stored_keys(growth, number).items():
-                    storage.move(address, f"{scratch}/{name}")
-                    keys[f"{scratch}/{name}"] = record
+                    storage.move(address, kept := Places(f"{scratch}/run").stored_key(name))
+                    keys[kept] = record
             storage.remove_folder(folder)
 
 

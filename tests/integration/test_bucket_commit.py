@@ -8,7 +8,7 @@ import pytest
 from databundle import DataBundleError, verify, write_megatron
 from databundle.base import requests, storage
 from databundle.loaders import load
-from databundle.pipes import Shard, Tokenize
+from databundle.pipes import Deduplicate, Shard, Tokenize
 from databundle.store.commit import carry_through
 from databundle.store.manifest import Places
 
@@ -93,3 +93,14 @@ def test_a_folder_is_removed_whatever_becomes_of_bulk_deletes(bucket, monkeypatc
     monkeypatch.setattr(requests, "_S3_MOST_DELETED", 2)
     storage.remove_folder("s3://bucket/removal/work")
     assert bucket.find("bucket/removal") == ["bucket/removal/worker"]
+
+
+@pytest.mark.slow
+def test_a_run_in_a_bucket_grows(bucket, corpus):
+    paths = [corpus(["one", "two", "one"], "m.jsonl")[0], corpus(["two", "three"], "a.jsonl")[0]]
+    for inputs in (paths[:1], paths[::-1]):
+        bundle = (Deduplicate() | Tokenize("byte")).process(load(inputs))
+        written = write_megatron(bundle, PREFIX, incremental=True, num_proc=1)
+    assert [pair["tokens"] for pair in written.manifest["pairs"]] == [len("onetwo"), len("three")]
+    assert written.manifest["dropped"]["exact duplicate"]["listed"] == 2
+    verify(PREFIX, source=bundle)

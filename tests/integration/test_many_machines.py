@@ -352,3 +352,15 @@ def test_dropped_documents_are_listed_in_a_bucket(start, corpus, bucket):
     ends(start(*preprocess(path, "s3://bucket/dropped/a")))
     with bucket.open("bucket/dropped/a.meta/dropped.parquet") as file:
         assert pq.read_table(file)["line"].to_pylist() == [2, 5, 8, 11, 14]
+
+
+@pytest.mark.slow
+def test_ray_grows_a_run_as_one_machine_does(start, cli, corpus, pairs_in, on_ray, monkeypatch):
+    monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "512")
+    flags = ["--dedup", "exact", "--split", "3,1", "--incremental"]
+    old, new = (corpus([f"text {n} " * 8 for n in range(size)], f"{size}.jsonl")[0] for size in (50, 400))
+    for folder in ("local", "ray"):
+        cli(*preprocess(old, f"{folder}/a", *flags))
+    cli(*preprocess(f"{new},{old}", "local/a", *flags))
+    assert "Added 350 of the 400" in ends(start(*preprocess(f"{new},{old}", "ray/a", *flags, *on_ray)))
+    assert pairs_in("ray") == pairs_in("local")

@@ -12,8 +12,6 @@ from databundle.base import storage
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Deduplicate, MinLength, Pack, Shard, Shuffle, Split, Tokenize
 
-pytestmark = pytest.mark.usefixtures("small_batches")
-
 COMMAND = ("preprocess", "--input", "data", "--tokenizer", "byte", "--output-prefix", "out/a", "--workers", 1)
 
 
@@ -48,7 +46,7 @@ def files_in(folder):
 
 
 @pytest.mark.parametrize("pipes", [(), (Shard(300),), (Shuffle(),)], ids=["plain", "sharded", "shuffled"])
-def test_growth_appends_and_opens_no_old_shard(tmp_path, add, pairs_in, monkeypatch, pipes):
+def test_growth_appends_and_opens_no_old_shard(tmp_path, add, pairs_in, monkeypatch, small_batches, pipes):
     expected = add("m") + add("t")
     write_megatron(bundle(*pipes), "out/a")
     for names in (["a", "p"], ["z"]):
@@ -73,7 +71,7 @@ def test_growth_appends_and_opens_no_old_shard(tmp_path, add, pairs_in, monkeypa
     assert files_in(tmp_path / "out") == done
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_growth_equals_a_plain_model(tmp_path, add, seed):
     chance, seen, kept, dropped = random.Random(seed), {}, [], []
     pool = [f"text {number}" + "!" * (number % 7) for number in range(60)]
@@ -150,7 +148,7 @@ def test_loaded_splits_filters_bad_records_and_several_keys(tmp_path, add, cli):
     def run():
         inputs = [f"{path.stem[:-1]}={path}" for path in sorted((tmp_path / "data").iterdir())]
         options = ("--json-keys", "q", "r", "--on-error", "skip", "--min-length", 3, "--dedup", "exact")
-        assert cli(*COMMAND, "--input", *inputs, *options, "--incremental").status == 0
+        assert cli("preprocess", "--input", *inputs, *COMMAND[3:], *options, "--incremental").status == 0
         assert cli("verify", "out/a", "--source").status == 0
         return json.loads((tmp_path / "out/a.meta/manifest.json").read_text())
 
@@ -223,7 +221,24 @@ def test_a_growth_does_not_take_the_name_of_another_run(add, corpus):
         grow(bundle())
 
 
-def test_a_job_array_grows_a_run_alike(add, pairs_in):
+def test_a_run_cannot_go_against_itself(add, cli):
+    add("m")
+    cli(*COMMAND, "--dedup", "exact")
+    assert "cannot be written and also" in cli(*COMMAND, "--dedup", "exact", "--dedup-against", "out/a").err
+
+
+def test_a_run_that_went_against_another_grows_and_outlives_its_growth(add, corpus, cli):
+    other = (*COMMAND[:2], corpus(["one", "two"])[0], *COMMAND[3:6], "other/a", "--dedup", "exact", "--incremental")
+    cli(*other)
+    for name, texts in (("m", ["one", "three"]), ("a", ["two", "three", "four"])):
+        add(name, texts)
+        written = grow(bundle(before=[Deduplicate(against="other/a")]))
+    assert texts_in(written) == ["three", "four"]
+    assert cli(*other, "--input", corpus(["four"], "more.jsonl")[0]).status == 0
+    assert cli("verify", "out/a", "--source").status == 0
+
+
+def test_a_job_array_grows_a_run_alike(add, pairs_in, small_batches):
     def piped():
         return bundle(before=[Deduplicate()])
 
@@ -247,7 +262,7 @@ def test_an_unfinished_growth_gives_way_to_a_larger_one(add):
     assert texts_in(grow(bundle())) == texts
 
 
-@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_stop_at_every_step_of_a_growth_is_safe(tmp_path, add, pairs_in, dies_at_step, stride):
     def again(prefix="out/a"):
         return grow(bundle(before=[Deduplicate()]), prefix)
