@@ -180,7 +180,7 @@ def test_members_are_sources_where_they_hold_many_documents(preprocess):
 
 
 def test_many_sources_are_summed_and_none_is_lost(preprocess, monkeypatch):
-    monkeypatch.setattr(surveying, "_MOST_SOURCES", 40)
+    monkeypatch.setattr(surveying, "MOST_SOURCES", 40)
     Path("many").mkdir()
     for number in range(50):
         Path(f"many/{number:02}.txt").write_text("text")
