@@ -60,6 +60,7 @@ class Deciding:
             index = Index(
                 version=VERSION,
                 settings=self._stored.settings,
+                fields=list(self._scan.reads),
                 kind=keys[0].kind if keys else None,
                 partitions=partitions,
                 keys=list(kept.values()),

@@ -20,7 +20,7 @@ from databundle.base import bulk, storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError
 from databundle.base.storage import FileRecord
-from databundle.recipe.steps import Records, StoredAs
+from databundle.recipe.steps import Records, Scan, StoredAs
 
 VERSION = 1
 _INDEX = re.compile(r"\.meta/keys/(?P<growth>\d+)-(?P<number>\d+)-(?P<name>\w+)\.json$")
@@ -40,6 +40,7 @@ class PlaceFile(TypedDict):
 class Index(TypedDict):
     version: int
     settings: Mapping[str, Any]
+    fields: list[str]
     kind: str | None  # The type of the records, if there are any.
     partitions: int
     keys: list[KeyFile]
@@ -105,10 +106,10 @@ def _equal_to(hashes: Any, sought: Any) -> Offsets:
     return np.repeat(starts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
 
 
-def key_sets(
-    files: Mapping[str, FileRecord], stored: StoredAs, subject: str, number: int | None = None
-) -> list[KeySet]:
+def key_sets(files: Mapping[str, FileRecord], scan: Scan, subject: str, number: int | None = None) -> list[KeySet]:
     """Among the files of a run, which `subject` names, the sets for a Scan; with `number`, those of that Scan alone."""
+    stored = scan.stored
+    assert stored
     indexes = {address: found for address in sorted(files) if (found := _INDEX.search(address))}
     named = [a for a, each in indexes.items() if each["name"] == stored.name and number in (None, int(each["number"]))]
     if not named:
@@ -131,6 +132,8 @@ def key_sets(
             f"The keys for {stored.name} in {subject} were made with other settings: {differences}. "
             "Use the options and the version that made that run, or write it again with these and --overwrite."
         )
+    # Another corpus may call its text otherwise, but fields that were kept apart stay so.
+    fitting = [each for each in fitting if each.index["fields"] == list(scan.reads)] or fitting
     records = {address: record for each in fitting for address, record in each.files.items()}
     sizes = bulk.sizes(records)
     for address, record in records.items():

@@ -111,7 +111,7 @@ class Decision:
     def against(self, files: Mapping[str, FileRecord], number: int) -> None:
         """Also meet the keys that the decision of this number left among the files of a run that is to grow."""
         if self._scan.stored:
-            self._earlier += key_sets(files, self._scan.stored, "the finished run", number)
+            self._earlier += key_sets(files, self._scan, "the finished run", number)
 
     def check_earlier(self, folder: str, workers: int | None, cluster: Cluster | None = None) -> None:
         if files := [file for each in self._earlier for file in each.files.items()]:

@@ -59,7 +59,7 @@ class ExactCopies(Scan):
 
 def _of_field(batch: Batch, name: str) -> tuple[npt.NDArray[np.uint8], Offsets]:
     """Each row's digest and size. That of a list is the digest of its items' digests, so where they end counts."""
-    column, documents = texts_of(batch[name], name)
+    column, documents = texts_of(batch.column(name), name)
     texts = Ragged.of_arrow(column)
     digests = _digests(texts.values, texts.offsets)
     if documents is None:

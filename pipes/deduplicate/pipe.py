@@ -77,8 +77,7 @@ class Deduplicate(Pipe):
         return self
 
     def _earlier(self, scan: Scan, runs: Mapping[str, Mapping[str, FileRecord]]) -> Earlier:
-        assert scan.stored
-        earlier = {prefix: key_sets(files, scan.stored, prefix) for prefix, files in runs.items()}
+        earlier = {prefix: key_sets(files, scan, prefix) for prefix, files in runs.items()}
         if self._pinned is None:
             return earlier
         if set(self._pinned) - {each.checksum for sets in earlier.values() for each in sets}:

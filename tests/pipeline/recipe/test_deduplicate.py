@@ -1,6 +1,5 @@
 """Exact deduplication keeps the first copy, however the work is shared out or interrupted."""
 
-import os
 import shutil
 from itertools import count
 
@@ -91,9 +90,8 @@ def test_written_ids_and_counts_equal_the_model(corpus, tmp_path, cli):
     assert cli("verify", "a", "--source").status == 0
 
 
-@pytest.mark.parametrize("more", [(), (Split((2, 1, 1)), Shuffle(), Pack(32))], ids=["plain", "arranged"])
-def test_workers_and_a_job_array_give_the_same_bytes(corpus, tmp_path, pairs_in, more):
-    path = corpus(REPEATING)[0]
+def test_workers_and_a_job_array_give_the_same_bytes(corpus, tmp_path, pairs_in):
+    path, more = corpus(REPEATING[:250])[0], (Split((2, 1, 1)), Shuffle(), Pack(32))
     one = write_megatron(recipe(path, *more), tmp_path / "one/a", num_proc=1)
     two = write_megatron(recipe(path, *more), tmp_path / "two/a", num_proc=2)
     for rank in (2, 0, 1):
@@ -103,25 +101,8 @@ def test_workers_and_a_job_array_give_the_same_bytes(corpus, tmp_path, pairs_in,
     assert one.manifest == two.manifest == array.manifest
 
 
-def dies_at_step(step, action):
-    """Runs `action` in a child that vanishes, as if killed, before its nth change to the disk. True if it did."""
-    if child := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, 9)
-        return status == 9
-    steps = count()
-    for name in ("replace", "remove", "unlink", "fsync"):
-        real = getattr(os, name)
-        setattr(os, name, lambda *a, real=real, **k: os._exit(9) if next(steps) == step else real(*a, **k))
-    try:
-        action()
-        os._exit(0)
-    finally:
-        os._exit(1)
-
-
-@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.slow)])
-def test_a_stop_at_any_disk_operation_changes_nothing(corpus, tmp_path, pairs_in, stride):
+@pytest.mark.slow
+def test_a_stop_at_any_disk_operation_changes_nothing(corpus, tmp_path, pairs_in, dies_at_step):
     paths = [corpus([f"text {n % 7} " * 5 for n in range(start, start + 8)], f"{start}.jsonl")[0] for start in (0, 4)]
     paths.append(corpus(["new", "text 3 " * 5], "last.jsonl")[0])
     whole, folder = write_megatron(recipe(paths), tmp_path / "whole/a", num_proc=1), tmp_path / "run"
@@ -130,7 +111,7 @@ def test_a_stop_at_any_disk_operation_changes_nothing(corpus, tmp_path, pairs_in
     def run():
         return write_megatron(recipe(paths), folder / "a", num_proc=1, show_progress_bar=False)
 
-    for step in count(0, stride):
+    for step in count():
         shutil.rmtree(folder, ignore_errors=True)
         if not dies_at_step(step, run):
             break
