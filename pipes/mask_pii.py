@@ -9,13 +9,11 @@ from ipaddress import ip_address, ip_network
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import evened
 from databundle.arrays.ids import Offsets
-from databundle.arrays.ragged import Mask, Ragged, texts_of
+from databundle.arrays.ragged import Mask, Ragged, shaped_like, texts_of
 from databundle.pipes.pipe import Pipe, add_step
 from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
@@ -80,11 +78,7 @@ class MaskPII(Pipe, Stage):
         for what, count in counts.items():
             batch = batch.counted(what, count, self.field_name)
         strings = Ragged(masked.values, masked.offsets[np.searchsorted(parts.offsets, texts.offsets)]).strings()
-        if (before := column if documents is None else column.flatten()).null_count:
-            strings = pc.if_else(before.is_valid(), strings, None)
-        if documents is not None:
-            strings = pa.LargeListArray.from_arrays(documents, strings, mask=column.is_null())
-        return batch.with_field(self.field_name, strings)
+        return batch.with_field(self.field_name, shaped_like(column, strings, documents))
 
     def describe(self) -> Mapping[str, Any]:
         return {"pipe": "MaskPII", "arguments": {"field_name": self.field_name}, "rules": _RULES}

@@ -165,3 +165,10 @@ def texts_of(column: pa.Array, field: str) -> tuple[pa.Array, Offsets | None]:
         raise RowError(0, InputError(f"{field!r} must hold text or lists of text, not {column.type}."))
     texts = texts.cast(pa.large_string())
     return texts.fill_null("") if texts.null_count else texts, documents
+
+
+def shaped_like(column: pa.Array, strings: pa.Array, documents: Offsets | None) -> pa.Array:
+    """Edited texts, with the lists and the nulls that `texts_of` took away."""
+    if (before := column if documents is None else column.flatten()).null_count:
+        strings = pc.if_else(before.is_valid(), strings, None)
+    return strings if documents is None else pa.LargeListArray.from_arrays(documents, strings, mask=column.is_null())

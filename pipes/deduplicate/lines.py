@@ -1,14 +1,12 @@
 """Removes the lines that an earlier document has too, such as banners."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import evened
 from databundle.arrays.drops import Matches
 from databundle.arrays.ids import Offsets
-from databundle.arrays.ragged import Ragged, texts_of
+from databundle.arrays.ragged import Ragged, shaped_like, texts_of
 from databundle.pipes.deduplicate.later import later_keys
 from databundle.pipes.deduplicate.line_hashes import SHORTEST_LINE, VERSION, long_lines
 from databundle.recipe.steps import Description, Records, Scan, StoredAs
@@ -69,7 +67,7 @@ class RepeatedLines(Scan):
             matches = Matches(matches.sources.take(firsts), matches.lines[firsts])
         # First, so that the sizes recorded are those of the text as it came.
         batch = batch.dropping(is_emptied, REASON, field, matches)
-        edited = _shaped_like(column, left.strings(), documents)
+        edited = shaped_like(column, left.strings(), documents)
         return batch.with_field(field, edited.filter(~is_emptied) if is_emptied.any() else edited)
 
     def describe(self) -> Description:
@@ -80,10 +78,3 @@ class RepeatedLines(Scan):
 def _edges(texts: Ragged, documents: Offsets | None) -> Offsets:
     """Where the bytes of each row start."""
     return texts.offsets if documents is None else texts.offsets[documents]
-
-
-def _shaped_like(column: pa.Array, strings: pa.Array, documents: Offsets | None) -> pa.Array:
-    """With the lists and the nulls that `texts_of` took away."""
-    if (before := column if documents is None else column.flatten()).null_count:
-        strings = pc.if_else(before.is_valid(), strings, None)
-    return strings if documents is None else pa.LargeListArray.from_arrays(documents, strings, mask=column.is_null())

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from databundle import DataBundle, DataSet
 from databundle.arrays.batch import DROPPED, LINE, SOURCE, Batch, Source
 from databundle.arrays.drops import Matches
-from databundle.pipes import Deduplicate
+from databundle.base.errors import InputError
+from databundle.loaders import load
+from databundle.pipes import Deduplicate, FixText
 from databundle.pipes.deduplicate.line_hashes import VERSION
 from databundle.pipes.deduplicate.lines import BYTES, LINES, REASON, RepeatedLines
 
@@ -79,3 +81,11 @@ def test_over_many_batches(small_batches, workers):
 def test_keys_are_those_that_runs_have_stored():
     keys = RepeatedLines("text").keys(Batch(pa.RecordBatch.from_pydict({"text": [BANNER, FOOTER]})), np.arange(2))
     assert (VERSION, xxhash.xxh3_64_hexdigest(keys.tobytes())) == (1, "9091a59e2a776b0d")
+
+
+def test_a_lone_surrogate_is_a_bad_record_unless_it_is_repaired_first(corpus):
+    path, _ = corpus([BANNER, f"{BANNER}\na\ud83d"])
+    repaired = (FixText() | Deduplicate("lines")).process(load(path))
+    assert [row["text"] for row in repaired.datasets["train"]] == [BANNER, "a\ufffd"]
+    with pytest.raises(InputError, match="lone surrogate"):
+        list((Deduplicate("lines") | FixText()).process(load(path)).datasets["train"])
