@@ -329,21 +329,28 @@ from databundle import write_megatron
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Deduplicate, Tokenize
 
-path, address = sys.argv[1:]
-recipe = Deduplicate() | Tokenize("byte") | AppendEOD()
+path, address, *methods = sys.argv[1:]
+ids = Tokenize("byte") | AppendEOD()
+write_megatron((Deduplicate(*methods) | ids).process(load("earlier.jsonl")), "earlier/a", num_proc=1)
+recipe = Deduplicate(*methods, against="earlier/a") | ids
 write_megatron(recipe.process(load(path)), "local/a", num_proc=1)
 write_megatron(recipe.process(load(path)), "ray/a", executor="ray", ray_address=address)
 """
 
 
-def test_ray_finds_copies_across_partitions(start, corpus, pairs_in, cluster, tmp_path):
+@pytest.mark.parametrize("more", [(), pytest.param(("near", "lines"), marks=pytest.mark.slow)], ids=["exact", "all"])
+def test_ray_finds_copies_across_partitions(start, corpus, pairs_in, cluster, tmp_path, more):
+    corpus(["text 399 " * 8], "earlier.jsonl")
     path = corpus([f"text {n % 400} " * 8 for n in range(1000)])[0]
-    ends(start("-c", DEDUPLICATE, path, cluster[0]))
+    ends(start("-c", DEDUPLICATE, path, cluster[0], "exact", *more))
     assert pairs_in(tmp_path / "ray") == pairs_in(tmp_path / "local") != {}
     assert counts_in(tmp_path / "ray") == counts_in(tmp_path / "local")
-    assert counts_in(tmp_path / "ray")["text"]["dropped"] == {"exact duplicate": 600}
+    assert counts_in(tmp_path / "ray")["text"]["dropped"] == {"exact duplicate": 601}
     listed = pq.read_table(tmp_path / "ray/a.meta/dropped.parquet")
-    assert listed["line"].to_pylist() == list(range(401, 1001))
+    assert listed["line"].to_pylist() == list(range(400, 1001))
+    assert listed["match_line"].to_pylist() == [n % 400 + 1 if n % 400 < 399 else 1 for n in range(399, 1000)]
+    keys = [{p.name: p.read_bytes() for p in (tmp_path / run / "a.meta/keys").iterdir()} for run in ("ray", "local")]
+    assert keys[0] == keys[1] != {}
     assert listed.to_pylist() == pq.read_table(tmp_path / "local/a.meta/dropped.parquet").to_pylist()
 
 
