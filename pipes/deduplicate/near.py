@@ -84,9 +84,11 @@ class NearCopies(Scan):
         return batch.dropping(np.isin(np.arange(len(batch)), rows), REASON, self.reads[0], matches)
 
     def describe(self) -> Description:
-        arguments = {"methods": ["near"], "field_name": list(self.reads) if self.reads[1:] else self.reads[0]}
-        threshold = {} if self._threshold is None else {"threshold": self._threshold}
-        return {"pipe": "Deduplicate", "arguments": {**arguments, **threshold}, "settings": self._settings}
+        field_name = list(self.reads) if self.reads[1:] else self.reads[0]
+        arguments: dict[str, object] = {"methods": ["near"], "field_name": field_name}
+        if self._threshold is not None:
+            arguments["threshold"] = self._threshold
+        return {"pipe": "Deduplicate", "arguments": arguments, "settings": self._settings}
 
 
 def _needed(keys: Records) -> Mask:
