@@ -20,6 +20,7 @@ MARKER = "\v"
 
 _CACHE_BYTES = 128 << 20  # How much the process may grow for each encoder before they all start afresh.
 _JOBS_AHEAD = 2  # The growth of so many jobs to come counts too.
+_JOBS_A_READING = 4  # While the limit is far off. Reading the size of the heap takes a tenth as long as a job.
 _SMALL_BYTES = 1 << 16
 _SMALL_TEXTS = 64
 
@@ -66,6 +67,7 @@ class Gigatoken:
         self._idle = [self._new_encoder()]
         self._measured: set[int] = set()  # The encoders that have had a large job.
         self._memory_before = self._jobs_since = 0
+        self._has_room = False
 
     def _new_encoder(self) -> Any:
         import gigatoken
@@ -113,16 +115,18 @@ class Gigatoken:
 
     def _has_grown(self, encoder: Any) -> bool:
         """An encoder remembers every word it has seen, and can neither be capped nor asked for its size."""
-        memory = used_bytes()
-        if id(encoder) not in self._measured:  # Its first job sets up tables that a new encoder would need as well.
-            self._measured.add(id(encoder))
-            self._memory_before, self._jobs_since = memory, 0
-        else:
-            self._jobs_since += 1
-        self._memory_before = min(memory, self._memory_before)
+        is_first = id(encoder) not in self._measured  # That job sets up tables that a new encoder would need as well.
+        self._measured.add(id(encoder))
+        self._jobs_since = 0 if is_first else self._jobs_since + 1
+        if self._has_room and not is_first and self._jobs_since % _JOBS_A_READING:
+            return False
+        memory, limit = used_bytes(), _CACHE_BYTES * max(len(self._measured), 1)
+        self._memory_before = memory if is_first else min(memory, self._memory_before)
+        growth = memory - self._memory_before
+        rate = growth / max(self._jobs_since, 1)
+        self._has_room = not is_first and growth + 4 * _JOBS_A_READING * rate < limit
         # A cache that grows fast saves little, so it goes before it doubles its table once more.
-        expected = (memory - self._memory_before) * (1 + _JOBS_AHEAD / max(self._jobs_since, 1))
-        return expected > _CACHE_BYTES * max(len(self._measured), 1)
+        return growth + _JOBS_AHEAD * rate > limit
 
 
 def _encode_buffers(encoder: Any, texts: Ragged) -> Ragged:

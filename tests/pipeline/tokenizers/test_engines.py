@@ -291,6 +291,13 @@ def test_what_every_encoder_needs_does_not_count_as_its_cache(monkeypatch):
     assert [(engine.encode(texts), len(engine._idle))[1] for _ in range(6)] == [1, 1, 0, 1, 1, 0]
 
 
+def test_a_cache_that_grows_slowly_is_measured_less_often(monkeypatch):
+    engine, texts = giga.Gigatoken(tokenizer_named("gpt2")._model, normalized=False), Ragged.of_texts(["ab " * 30000])
+    readings = iter(np.array([9, 9.01, 9.04, 10]) * giga._CACHE_BYTES)
+    monkeypatch.setattr(giga, "used_bytes", lambda: next(readings))
+    assert [(engine.encode(texts), len(engine._idle))[1] for _ in range(9)] == [1] * 8 + [0]
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("name", ["20B", "bert-base-uncased"])
 def test_threads_and_forked_children(name):
