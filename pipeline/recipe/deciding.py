@@ -46,7 +46,7 @@ class Deciding:
         earlier_bytes = sum(file["file"]["size"] for each, _ in self._earlier for file in each.index["keys"])
         ranges = bucket_ranges(folder, keys, buckets, earlier_bytes // _LOOKUPS_PER_SORT)
         reduced = list(each_once(executor, f"{folder}/reduced", partial(self._reduce, keys), ranges))
-        files = [BucketFile(*file) for file, _ in reduced if file]
+        files = [BucketFile(*file) for several, _ in reduced for file in several]
         if self._concludes and files:
             files = [BucketFile(*file) for file in once(f"{folder}/concluded.done", partial(self._conclude, files))]
         if files and files[0].name.endswith(_UNPLACED):
@@ -70,17 +70,35 @@ class Deciding:
             decided["stored"] = {"index": index, "record": record, "names": [_INDEX, *kept, *places]}
         return decided
 
-    def _reduce(self, files: Sequence[BucketFile], buckets: tuple[int, int]) -> tuple[BucketFile | None, Any]:
-        keys = by_hash(joined([file.records(self._folder, *buckets) for file in files]))
-        if old := [found for each, shift in self._earlier for found in each.meeting(keys, shift) if len(found)]:
-            keys = by_hash(joined([*old, keys]))
-        stored = self._store_keys(f"stored/{buckets[0]}.keys", keys)
-        found, name = np.ascontiguousarray(self._scan.reduce(keys)), f"reduced/{buckets[0]}"
-        del keys
+    def _reduce(self, files: Sequence[BucketFile], buckets: tuple[int, int]) -> tuple[list[BucketFile], Any]:
+        """One hash may have any number of keys. Where only the first of equal keys counts, they come in portions."""
+        written: list[BucketFile | None] = []
+        pending: list[Records] = []
+        stored, held, room = self._scan.stored, 0, 2 * bytes_at_once()
+        for file in files:
+            pending.append(file.records(self._folder, *buckets))
+            held += pending[-1].nbytes
+            if held and (file is files[-1] or (stored and held > room)):
+                keys, pending, held = joined(pending), [], 0
+                keys = self._with_earlier(by_hash(keys))
+                written.append(self._write_findings(f"reduced/{buckets[0]}-{len(written)}", self._scan.reduce(keys)))
+                if stored:
+                    is_first = firsts(keys, stored.identity) == np.arange(len(keys))
+                    pending = [keys.compress(is_first & (keys["position"] >= 0))]
+                    room = max(room, pending[0].nbytes)
+                del keys
+        return list(filter(None, written)), self._stored and self._store_keys(f"stored/{buckets[0]}.keys", pending[0])
+
+    def _with_earlier(self, keys: Records) -> Records:
+        old = [found for each, shift in self._earlier for found in each.meeting(keys, shift) if len(found)]
+        return by_hash(joined([*old, keys])) if old else keys
+
+    def _write_findings(self, name: str, found: Records) -> BucketFile | None:
+        if not len(found):
+            return None
         if not self._concludes:
-            return self._write(name, found), stored
-        whole = [found.view(np.uint8).data]
-        return BucketFile.write(self._folder, name, found.dtype, 0, whole) if len(found) else None, stored
+            return self._write(name, found)
+        return BucketFile.write(self._folder, name, found.dtype, 0, [np.ascontiguousarray(found).view(np.uint8).data])
 
     def _conclude(self, files: Sequence[BucketFile]) -> list[BucketFile]:
         verdicts = self._scan.conclude(file.records(self._folder, 0, 1) for file in files)
@@ -111,16 +129,10 @@ class Deciding:
         return written
 
     def _store_keys(self, name: str, keys: Records) -> tuple[str, KeyFile] | None:
-        if not self._stored:
-            return None
-        keys = keys.compress((firsts(keys, self._stored.identity) == np.arange(len(keys))) & (keys["position"] >= 0))
         if not len(keys):
             return None
-        record, (lowest, highest) = (
-            storage.put(f"{self._folder}/{name}", keys.tobytes()),
-            keys["hash"][[0, -1]].tolist(),
-        )
-        return name, KeyFile(file=record, lowest=lowest, highest=highest)
+        lowest, highest = keys["hash"][[0, -1]].tolist()
+        return name, KeyFile(file=storage.put(f"{self._folder}/{name}", keys.tobytes()), lowest=lowest, highest=highest)
 
     def _store_places(self, files: Sequence[BucketFile], number: int) -> tuple[str, PlaceFile]:
         """A row that gave way to a cluster still has keys of its own, which must lead to the copy that stayed."""

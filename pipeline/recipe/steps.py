@@ -71,7 +71,10 @@ class Stage(Step, ABC):
 
 
 class StoredAs(NamedTuple):
-    """How a run keeps the keys of a Scan, for later runs to meet."""
+    """How a run keeps the keys of a Scan, for later runs to meet.
+
+    A verdict may then depend only on its own key and the first that equals it: `reduce` may not get the others.
+    """
 
     name: str
     settings: Mapping[str, Any]  # All that decides the keys, as JSON values.
@@ -96,7 +99,7 @@ class Scan(Step, ABC):
 
     @abstractmethod
     def reduce(self, keys: Records) -> Records:
-        """The verdicts for some buckets of keys, which come in the order of their hashes and then of their positions."""
+        """The verdicts for some buckets of keys, which come sorted by hash and then by position."""
 
     def conclude(self, findings: Iterable[Records]) -> Iterator[Records]:
         """Override it where a verdict depends on several buckets: it then gets all that `reduce` gave, in one task.

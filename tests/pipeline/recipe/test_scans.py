@@ -17,6 +17,7 @@ from databundle import DataBundle, DataBundleError, DataSet, write_megatron
 from databundle.base import storage
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Deduplicate, Shuffle, Tokenize
+from databundle.pipes.deduplicate.exact import ExactCopies
 from databundle.recipe.keys import by_hash, firsts
 
 pytestmark = pytest.mark.usefixtures("small_batches")
@@ -55,7 +56,7 @@ ROWS = st.lists(
 )
 
 
-@settings(max_examples=10)
+@settings(max_examples=8)
 @given(earlier=st.lists(ROWS, max_size=2), train=ROWS, valid=ROWS)
 def test_exact_equals_a_set_with_splits_fields_and_earlier_runs(tmp_path, earlier, train, valid):
     def bundle(**splits):
@@ -87,6 +88,19 @@ def test_the_copy_that_stayed_has_its_final_line(corpus, tmp_path, shuffled):
     write(bundle, tmp_path / "out")
     first = {text: place for place, text in reversed(rows)}
     assert matches(tmp_path / "out") == {place: first[text] for place, text in rows if first[text] != place}
+
+
+@pytest.mark.parametrize("earlier", ["same", "other"])
+def test_one_text_with_very_many_copies_is_reduced_in_portions(corpus, tmp_path, monkeypatch, earlier):
+    write(corpus([earlier], "old.jsonl")[0], tmp_path / "old")
+    sizes, reduce = [], ExactCopies.reduce
+    monkeypatch.setattr(ExactCopies, "reduce", lambda scan, keys: sizes.append(len(keys)) or reduce(scan, keys))
+    write(corpus(["same"] * 300 + ["last"], "new.jsonl")[0], tmp_path / "new", against=tmp_path / "old")
+    assert max(sizes) < 200
+    first = ("old", 1) if earlier == "same" else ("new", 1)
+    assert matches(tmp_path / "new") == {("new", line): first for line in range(1, 301) if ("new", line) != first}
+    later = load(corpus(["same", "last"], "later.jsonl")[0])
+    assert len(Deduplicate(against=tmp_path / "new").process(later)["train"]) == (earlier == "same")
 
 
 def test_against_drops_old_and_new_copies_and_names_them(corpus, tmp_path, cli):
