@@ -103,7 +103,8 @@ def _equal_to(hashes: Any, sought: Any) -> Offsets:
     starts = np.searchsorted(hashes, sought)
     starts = starts[hashes[starts] == sought]
     counts = np.searchsorted(hashes, hashes[starts], "right") - starts
-    return np.repeat(starts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+    found: Offsets = np.repeat(starts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
+    return found
 
 
 def key_sets(files: Mapping[str, FileRecord], scan: Scan, subject: str, number: int | None = None) -> list[KeySet]:

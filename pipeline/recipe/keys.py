@@ -21,7 +21,9 @@ def by_hash(keys: Records) -> Records:
     order &= low
     keys = keys.take(order.view(np.int64))
     hashes = keys["hash"]
-    return keys.take(np.argsort(hashes, kind="stable")) if (hashes[1:] < hashes[:-1]).any() else keys
+    if (hashes[1:] < hashes[:-1]).any():  # Some differ in those low bits alone.
+        keys = keys.take(np.argsort(hashes, kind="stable"))
+    return keys
 
 
 def firsts(keys: Records, identity: Sequence[str] = ("hash",)) -> Offsets:
