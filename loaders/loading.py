@@ -20,7 +20,7 @@ from databundle.loaders.formats.megatron import is_shards, load_shards
 from databundle.loaders.huggingface import is_dataset_name
 from databundle.loaders.neox import NeoX
 from databundle.loaders.partitions import Input, plan
-from databundle.recipe.partition import InputFile, Origin
+from databundle.recipe.partition import InputFile, Origin, Partition
 from databundle.recipe.recipe import Recipe
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
@@ -211,7 +211,12 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
     check = partial(check_unchanged, [each.file for each in inputs])
     sample = None if options.all_columns else partial(_sample, inputs)
     origin = replace(origin, files=files, formats=formats, check_files=check, sample=sample)
-    return Recipe(plan(inputs), schema_of(fields), origin)
+    return Recipe(plan(inputs), schema_of(fields), replace(origin, partitions_of=partial(_partitions_of, inputs)))
+
+
+def _partitions_of(inputs: Sequence[Input], names: Sequence[str]) -> tuple[Partition, ...]:
+    order = {name: number for number, name in enumerate(names)}
+    return plan(sorted((each for each in inputs if each.file.name in order), key=lambda each: order[each.file.name]))
 
 
 def _sample(inputs: Sequence[Input]) -> Iterator[Batch]:

@@ -96,8 +96,8 @@ def run(args: argparse.Namespace) -> None:
         pipe.process(bundle)
     preview.announce(bundle)
     preview.warn_of_absent_fields(bundle, curation.columns)
-    options = {name: getattr(args, name) for name in ("overwrite", "executor", "ray_address", "rank", "world_size")}
-    options |= {"incremental": True} if args.incremental else {}
+    passed_on = ("overwrite", "incremental", "executor", "ray_address", "rank", "world_size")
+    options = {name: getattr(args, name) for name in passed_on}
     command = ["databundle", *args.argv]
     written = write_megatron(bundle, prefix, fields=fields, num_proc=args.workers, command=command, **options)
     print(

@@ -1,10 +1,7 @@
 """The same recipes over only some of their files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
-from typing import Any
 
 from databundle.recipe.partition import Origin, Partition
 from databundle.recipe.recipe import Cache, Recipe
@@ -13,7 +10,7 @@ from databundle.recipe.scans import Scanning, Survey
 
 def can_be_narrowed(recipe: Recipe) -> bool:
     """Whether its rows are still to be read from files that can be told apart."""
-    return bool(recipe.origin.files) and all(map(_inputs_of, recipe.partitions))
+    return recipe.origin.partitions_of is not None
 
 
 class Narrowing:
@@ -44,23 +41,6 @@ class Narrowing:
         if id(origin := recipe.origin) not in self._sources:
             names, files = self._choose(origin), {file.name: file for file in origin.files}
             narrowed = replace(origin, files=tuple(files[name] for name in names), formats=())
-            self._sources[id(origin)] = tuple(_partitions_of(recipe.partitions, names)), narrowed
+            assert origin.partitions_of
+            self._sources[id(origin)] = origin.partitions_of(names), narrowed
         return self._sources[id(origin)]
-
-
-def _partitions_of(partitions: Sequence[Any], names: Sequence[str]) -> Iterator[Partition]:
-    order = {name: number for number, name in enumerate(names)}
-    found = [
-        (order[each.file.name], partition, each)
-        for partition in partitions
-        for each in _inputs_of(partition)
-        if each.file.name in order
-    ]
-    for partition, group in groupby(sorted(found, key=itemgetter(0)), itemgetter(1)):
-        inputs = tuple(map(itemgetter(2), group))
-        yield partition if inputs == _inputs_of(partition) else type(partition)(inputs, inputs[0].options)
-
-
-def _inputs_of(partition: Any) -> tuple[Any, ...]:
-    """The loader's partitions hold a range of one file, or several whole ones."""
-    return (partition.input,) if hasattr(partition, "input") else getattr(partition, "_inputs", ())

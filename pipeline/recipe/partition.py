@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -96,6 +96,10 @@ class Origin:
     check_files: Callable[[], None] | None = field(default=None, repr=False, compare=False)
     # Where the loader may have left fields unread: some rows of the input with all that they have.
     sample: Callable[[], Iterator[Batch]] | None = field(default=None, repr=False, compare=False)
+    # While the rows are still to be read: the partitions for some of `files`, by their names and in that order.
+    partitions_of: Callable[[Sequence[str]], tuple[Partition, ...]] | None = field(
+        default=None, repr=False, compare=False
+    )
 
     def check_unchanged(self) -> None:
         """Raise if a file no longer has the size and fingerprint that `load` saw. Rows already held need no file."""

@@ -105,6 +105,7 @@ class Recipe:
         origin = replace(
             self.origin,
             arguments=None,
+            partitions_of=None,
             applied=self.history(),
             sides=self.sides,
             shard_size=self.shard_size,
