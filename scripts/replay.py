@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from databundle import pipes
-from databundle.base.errors import UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.loaders import load
 from databundle.pipes.deal import Deal
 from databundle.pipes.index_words import fingerprint_of
@@ -115,6 +115,8 @@ class _Replayer:
                 arguments["tokenizer"] = vocabulary.tokenizer
         if name != "IndexWords":
             built = _built(_PIPES[name], arguments)
+            if "benchmarks" in step and json.loads(json.dumps(built.describe()["benchmarks"])) != step["benchmarks"]:
+                raise InputError("A benchmark has changed since this run. Put it back, or verify without --source.")
             # The run that it went against may have grown since.
             (built.pinned(step["against_keys"]) if "against_keys" in step else built).process(bundle)
             return

@@ -51,7 +51,9 @@ class Written:
             rows.append(("All dropped", f"listed in {Places(self.prefix).sidecar(DROPPED_LIST)}"))
         if lines := list(map(benchmark_line, benchmarks_of(self.manifest))):
             hit = counted(losses_of(self.manifest).get(CONTAMINATED, no_loss()).get("items_hit", 0), "item")
-            lines.append(f"{hit} found. The lists: databundle inspect {shlex.quote(redact(self.prefix))} --benchmarks")
+            lines.append(
+                f"{hit} found. The lists: `databundle inspect {shlex.quote(redact(self.prefix))} --benchmarks`"
+            )
             rows += [("" if number else "Benchmarks", line) for number, line in enumerate(lines)]
         if left_out := self.manifest.get("left_out"):
             lines = first_left_out(left_out, _LEFT_OUT_SHOWN)

@@ -162,6 +162,7 @@ def test_planted_items_from_the_command_to_the_lists(cli, corpus, small_batches,
 
     save("b.jsonl", [{"q": LONG}])
     assert "--overwrite" in cli(*command, "--output-prefix", "one/a").err
+    assert "A benchmark has changed" in cli("verify", "one/a", "--source").err
     assert "(the benchmark is gone" in cli("inspect", "one/a", "--dropped", "contaminated").out
 
 
