@@ -17,7 +17,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,16 @@ class Corpora:
                 file.writelines([self.mix().read_bytes()] * times)
 
         return self._kept(f"mix{times}.jsonl", build)
+
+    def mix_reworded(self, times: int) -> Path:
+        """As large as the mix repeated, but each copy of a document has its words in another order."""
+
+        def texts() -> Iterator[str]:
+            for stride in range(1, times + 1):
+                for words in (text.split(" ") for text in self._texts()):
+                    yield " ".join(chain.from_iterable(words[start::stride] for start in range(stride)))
+
+        return self._kept(f"mix{times}-reworded.jsonl", lambda path: _write_jsonl(path, texts()))
 
     def single(self) -> Path:
         def build(path: Path) -> None:
@@ -86,6 +96,9 @@ class Corpora:
 
     def mix_in_files(self, count: int) -> Path:
         return self._kept(f"mix-in-{count}-files", lambda path: self._deal(self.mix(), path, count))
+
+    def reworded_in_files(self, count: int) -> Path:
+        return self._kept(f"reworded-in-{count}-files", lambda path: self._deal(self.mix_reworded(10), path, count))
 
     def one_line_files(self, count: int) -> Path:
         return self._kept(f"{count}-files", lambda path: self._deal(self.one_line_documents(count), path, count))

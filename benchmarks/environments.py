@@ -26,6 +26,7 @@ def python_with(name: str, work: Path) -> Path:
     """The interpreter of an environment, which is set up if it is missing or its requirements have changed."""
     installs = {
         "datatrove": [["datatrove==0.10.1", "tokenizers<1", "orjson"]],
+        "datatrove-minhash": [["datatrove==0.10.1", "tokenizers<1", "orjson", "spacy", "regex", "xxhash<4"]],
         "fastnlp": [["fastNLP==1.0.1", "setuptools<80"]],
         "tokenizers-1": [["tokenizers>=1,<2", *_own_requirements()], ["--no-deps", "--editable", str(_PROJECT)]],
     }[name]

@@ -11,11 +11,10 @@ from databundle.arrays.batch import Batch
 from databundle.arrays.drops import Matches
 from databundle.arrays.ids import Offsets
 from databundle.arrays.ragged import Ragged, texts_of
-from databundle.recipe.keys import firsts
+from databundle.pipes.deduplicate.later import later_keys
 from databundle.recipe.steps import Records, Scan, StoredAs
 
 _KEY = np.dtype([("hash", "<u8"), ("rest", "<u8"), ("position", "<i8")])
-_VERDICT = np.dtype([("position", "<i8"), ("kept", "<i8")])
 _IDENTITY = ("hash", "rest")
 _DIGEST_BYTES = 16
 _CHEAP_TO_COPY = 1024  # Slicing bytes is quicker than slicing a view, for short texts.
@@ -40,12 +39,7 @@ class ExactCopies(Scan):
         return keys.compress(sum(sizes) > 0)
 
     def reduce(self, keys: Records) -> Records:
-        positions = keys["position"]
-        kept = positions[firsts(keys, _IDENTITY)]
-        later = np.flatnonzero(kept != positions)
-        verdicts = np.empty(len(later), _VERDICT)
-        verdicts["position"], verdicts["kept"] = positions[later], kept[later]
-        return verdicts
+        return later_keys(keys, _IDENTITY)
 
     def apply(self, batch: Batch, rows: Offsets, verdicts: Records, matches: Matches | None) -> Batch:
         mask = np.zeros(len(batch), bool)
