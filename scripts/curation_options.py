@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from databundle.base.errors import UsageError
@@ -83,7 +83,11 @@ class Curation:
     def columns(self) -> list[str]:
         """What --where needs from the input beside the text."""
         keys = (key for parts in self._conditions for part in parts for key in _keys(part))
-        return [key for key in dict.fromkeys(keys) if key not in self._models and key not in self._args.json_keys]
+        return [key for key in self.not_scored(keys) if key not in self._args.json_keys]
+
+    def not_scored(self, fields: Iterable[str]) -> list[str]:
+        """Those that must come from the input."""
+        return [field for field in dict.fromkeys(fields) if field not in self._models]
 
     def where_pipes(self, field_name: str, after: Collection[str] = (), before: Collection[str] = ()) -> list[Pipe]:
         """The conditions that name none of the fields in `before`, and one of those in `after` if there are any."""

@@ -10,6 +10,7 @@ _ADDED = (
         *("--dropped", "--filter", "--keep-languages", "--language-threshold", "--mask-pii", "--min-length"),
         *("--benchmarks", "--score", "--where"),
         *("--decontaminate", "--dedup", "--dedup-against", "--dedup-threshold", "--incremental"),
+        *("--columns", "--limit", "--output-format"),
     },
 )
 

@@ -1,4 +1,4 @@
-"""Turn a corpus into Megatron .bin/.idx shards. The same command resumes an interrupted run.
+"""Turn a corpus into shards for a trainer. The same command resumes an interrupted run.
 
 examples:
   databundle preprocess --input enwik8.zip --tokenizer 20B
@@ -15,6 +15,7 @@ if __name__ == "__main__":  # Ahead of the imports, during which Ctrl-C would pr
     start("preprocess")
 
 import argparse
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from databundle.base.errors import UsageError
@@ -24,6 +25,7 @@ from databundle.scripts.input_options import add_input_arguments, default_prefix
 from databundle.scripts.tokenizer_options import (
     TOKENIZER_HELP,
     add_tokenizer_arguments,
+    flags_for_tokens,
     pads,
     shaping_pipes,
     token_pipes,
@@ -34,12 +36,22 @@ if TYPE_CHECKING:
     from databundle.tables.bundle import DataBundle
 
 IDS = "input_ids"
+_ROW_FORMATS = ("parquet", "jsonl")
+_FORMATS = ("megatron", *_ROW_FORMATS, "nanogpt", "llmc", "olmo", "nanotron")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --input PATH... --tokenizer NAME [--output-prefix PREFIX] [options]"
     add = parser.add_argument_group("output").add_argument
     add("--output-prefix", metavar="PREFIX", help="a path or URL (default: the input's name, in this folder)")
+    add(
+        "--output-format",
+        choices=_FORMATS,
+        default="megatron",
+        metavar="FORMAT",
+        help=f"{', '.join(_FORMATS)} (default: megatron); with no --tokenizer, parquet and jsonl hold the text",
+    )
+    add("--columns", nargs="+", default=[], metavar="KEY", help="for parquet and jsonl: more of the input's fields")
     add("--overwrite", action="store_true", help="start afresh, and replace earlier output")
     add("--incremental", action="store_true", help="add the input's new files to finished output, as new shards")
     add("--dry-run", action="store_true", help="show what would be read and its first documents; write nothing")
@@ -70,16 +82,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from databundle import write_megatron
+    from databundle import write
     from databundle.scripts import preview
 
     conventions = compat.translate(args)
     _refuse_contradictions(args)
     prefix = args.output_prefix or default_prefix(args)
     curation = Curation(args)
-    bundle = load_input(args, output_prefix=prefix, optional_columns=curation.columns, **conventions.load_options)
+    wanted = {"columns": curation.not_scored(args.columns), "optional_columns": curation.columns}
+    bundle = load_input(args, output_prefix=prefix, **wanted, **conventions.load_options)
+    has_tokenizer = bool(conventions.tokenizer or args.tokenizer)
     fields: dict[str, str] | list[str]
-    stored_ids = _field_of_ids(bundle, args, has_tokenizer=bool(conventions.tokenizer or args.tokenizer))
+    stored_ids = _field_of_ids(bundle, args, has_tokenizer=has_tokenizer)
     if args.dry_run:
         for line in preview.dry_run(bundle, [*([stored_ids] if stored_ids else args.json_keys), *curation.columns]):
             print(line)
@@ -87,6 +101,9 @@ def run(args: argparse.Namespace) -> None:
     if stored_ids:
         pipes, hashed, ids = _pipes_for_ids(bundle, args, curation, stored_ids), stored_ids, stored_ids
         fields = [stored_ids]
+    elif not has_tokenizer and args.output_format in _ROW_FORMATS:
+        fields = list(dict.fromkeys(args.json_keys))
+        pipes, hashed, ids = _pipes_without_tokenizer(args, conventions, curation, fields), fields[0], fields[0]
     else:
         keys = list(dict.fromkeys(args.json_keys))
         names = {key: _unused(IDS if len(keys) == 1 else f"{key}_{IDS}", key, bundle) for key in keys}
@@ -96,10 +113,10 @@ def run(args: argparse.Namespace) -> None:
         pipe.process(bundle)
     preview.announce(bundle)
     preview.warn_of_absent_fields(bundle, curation.columns)
-    passed_on = ("overwrite", "incremental", "executor", "ray_address", "rank", "world_size")
+    passed_on = ("columns", "overwrite", "incremental", "executor", "ray_address", "rank", "world_size")
     options = {name: getattr(args, name) for name in passed_on}
     command = ["databundle", *args.argv]
-    written = write_megatron(bundle, prefix, fields=fields, num_proc=args.workers, command=command, **options)
+    written = write(bundle, prefix, args.output_format, fields=fields, num_proc=args.workers, command=command, **options)
     print(
         written or f"Share {args.rank} is done. When all {args.world_size} are, run with --finish in place of --rank."
     )
@@ -108,6 +125,9 @@ def run(args: argparse.Namespace) -> None:
 def _refuse_contradictions(args: argparse.Namespace) -> None:
     contradictions = {
         "Name the corpus with --input.": not args.input,
+        "--columns needs --output-format parquet or jsonl, as the others hold ids alone.": (
+            args.columns and args.output_format not in _ROW_FORMATS
+        ),
         "--seed has no use without --split or --shuffle.": args.seed is not None and not (args.split or args.shuffle),
         "--pack and --seq-length go together. To cut documents instead, use --max-length.": (
             bool(args.pack) != (args.seq_length is not None)
@@ -154,17 +174,31 @@ def _unused(name: str, key: str, bundle: DataBundle) -> str:
     return name
 
 
+def _repairs(args: argparse.Namespace, keys: Iterable[str]) -> dict[str, Pipe]:
+    from databundle.pipes import FixText
+
+    fixes = args.ftfy or args.ftfy_profile
+    return {key: FixText(args.ftfy_profile or "default", field_name=key) for key in keys if fixes}
+
+
+def _pipes_without_tokenizer(
+    args: argparse.Namespace, conventions: compat.Conventions, curation: Curation, keys: list[str]
+) -> list[Pipe]:
+    if idle := flags_for_tokens(args):
+        raise UsageError(f"{idle[0]} works on tokens. Name a tokenizer with --tokenizer, or leave that flag out.")
+    cleaning = curation.text_pipes(keys, list(_repairs(args, keys).values()))
+    return [*cleaning, *(pipe for key in keys for pipe in conventions.text_pipes(key))]
+
+
 def _pipes_for_text(
     args: argparse.Namespace, conventions: compat.Conventions, curation: Curation, names: dict[str, str]
 ) -> list[Pipe]:
     from databundle import load_tokenizer
-    from databundle.pipes import FixText
 
     if not (conventions.tokenizer or args.tokenizer):
         raise UsageError(f"Name a tokenizer with --tokenizer: {TOKENIZER_HELP}.")
     tokenizer = conventions.tokenizer or load_tokenizer(args.tokenizer)
-    fixes = args.ftfy or args.ftfy_profile
-    repairs = {key: FixText(args.ftfy_profile or "default", field_name=key) for key in names if fixes}
+    repairs = _repairs(args, names)
     pipes: list[Pipe] = []
     if curation.acts_on_text or args.where:  # Otherwise each key's steps stay together, as stored runs have them.
         pipes, repairs = curation.text_pipes(list(names), list(repairs.values())), {}

@@ -94,6 +94,14 @@ def shaping_pipes(args: argparse.Namespace, field_name: str, *, append_eod: bool
     return pipes
 
 
+def flags_for_tokens(args: argparse.Namespace) -> list[str]:
+    """Those that were given, and have no meaning without a tokenizer."""
+    names = "add_bos no_special_tokens special_strings append_eod eod_token max_length truncate min_length pack"
+    names += " pad pad_to_multiple_of pad_side pad_token"
+    given = (name for name in names.split() if (value := getattr(args, name)) is not None and value is not False)
+    return [f"--{name.replace('_', '-')}" for name in given]
+
+
 def pads(args: argparse.Namespace) -> bool:
     return args.pad is not None or args.pad_to_multiple_of is not None
 

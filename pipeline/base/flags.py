@@ -11,6 +11,7 @@ from collections.abc import Iterator
 IN_PYTHON = {
     "--add-bos": "add_bos=True",
     "--append-eod": "AppendEOD",
+    "--columns": "columns={}",
     "--decontaminate": "Decontaminate",
     "--dedup": "Deduplicate",
     "--dedup-against": "against={}",
@@ -35,6 +36,7 @@ IN_PYTHON = {
     "--json-keys": "json_keys={}",
     "--keep-languages": "KeepLanguages",
     "--language-threshold": "threshold={}",
+    "--limit": "limit={}",
     "--mask-pii": "MaskPII",
     "--max-errors": "max_errors={}",
     "--max-length": "Truncate's max_length",
@@ -42,6 +44,7 @@ IN_PYTHON = {
     "--min-length": "MinLength",
     "pass --no-append-eod": "leave out AppendEOD",
     "--on-error": "on_error={}",
+    "--output-format": "format={}",
     "--output-prefix": "output prefix",
     "--overwrite": "overwrite=True",
     "--pack": "Pack",
@@ -77,6 +80,7 @@ _PATH = r"/.*?(?=[.,:;]\s| \(|$)"  # It may hold spaces, so it lasts as long as 
 _CHOICE = (
     r"skip|stop|match|text|reference|ray|line|paragraph|double|backslash|utf-\w+(?:-[lb]e)?|rawtsv|[ct]sv|parquet"
     r"|jsonl?(?:\.gz)?|mediawiki|wikiextractor|wet|code|arrow|zip|tar|gz|zst|bz2|xz"
+    r"|megatron|nanogpt|llmc|olmo|nanotron"
 )
 _END = r"(?=[.,:;?)]*(?:\s|$))"
 _PHRASE = "|".join(map(re.escape, sorted(IN_PYTHON, key=len, reverse=True)))
