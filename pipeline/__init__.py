@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from databundle.analysis.report import write_report
     from databundle.base.errors import DataBundleError
     from databundle.formats.megatron_reader import IndexedDataset
-    from databundle.run.writing import write_megatron
+    from databundle.run.writing import write, write_megatron
     from databundle.tables.bundle import DataBundle
     from databundle.tables.collator import Collator
     from databundle.tables.dataset import DataSet
@@ -36,6 +36,7 @@ __all__ = [
     "load_tokenizer",
     "merge",
     "verify",
+    "write",
     "write_megatron",
     "write_report",
 ]
@@ -56,6 +57,7 @@ _HOMES = {
     "load_tokenizer": "tokenizers",
     "merge": "tools.merging",
     "verify": "tools.verification",
+    "write": "run.writing",
     "write_megatron": "run.writing",
     "write_report": "analysis.report",
 }

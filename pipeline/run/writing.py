@@ -12,8 +12,7 @@ from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError, UsageError
 from databundle.base.terminal import counted, log, progress_bar
-from databundle.formats.megatron import MEGATRON
-from databundle.formats.writer import Writer
+from databundle.formats.catalog import WRITERS
 from databundle.run.appending import appended
 from databundle.run.checkpoints import Checkpoints, refuse_to_replace_others, work_left
 from databundle.run.finishing import finish, warn_of_losses, warn_of_special_strings
@@ -23,7 +22,7 @@ from databundle.run.runners import Runner, open_runner
 from databundle.run.summary import Written
 from databundle.store.commit import carry_through, journal_of
 from databundle.store.lease import WHOLE_RUN, TakenError, lease
-from databundle.store.manifest import Manifest, Places, output_places
+from databundle.store.manifest import USUAL_FORMAT, Manifest, Places, output_places
 from databundle.tables.bundle import DataBundle
 
 
@@ -55,27 +54,31 @@ def write_megatron(
     show_progress_bar: bool = True,
     command: Sequence[str] | None = None,
 ) -> Written | None:
-    """Write `<prefix>[_<split>][_<shard>]_<key>_document.bin` and `.idx`, and the folder `<prefix>.meta`.
+    """`write` in the format "megatron": `<prefix>[_<split>][_<shard>]_<key>_document.bin` and `.idx`."""
+    return write(
+        bundle,
+        prefix,
+        fields=fields,
+        num_proc=num_proc,
+        overwrite=overwrite,
+        incremental=incremental,
+        run_id=run_id,
+        executor=executor,
+        ray_address=ray_address,
+        rank=rank,
+        world_size=world_size,
+        show_progress_bar=show_progress_bar,
+        command=command,
+    )
 
-    `fields` defaults to the tokenized ones; a mapping goes from keys to fields. The same call resumes an interrupted
-    run and leaves finished output alone, while a changed one needs `overwrite`. A bundle with a user's function or
-    data in memory is always written afresh over the output of the same input and settings, unless
-    `run_id` vouches that it is the same as last time.
 
-    With `incremental`, the files that the input has gained are added to finished output, as new shards.
-
-    With `rank` and `world_size`, one share is done and None is returned; `world_size` alone then finishes the output.
-    `command` is recorded in the manifest.
-    """
-    return write_shards(writer=MEGATRON, **locals())
-
-
-def write_shards(
+def write(
     bundle: DataBundle,
     prefix: str | os.PathLike[str],
-    writer: Writer,
+    format: str = USUAL_FORMAT,
     *,
     fields: str | Sequence[str] | Mapping[str, str] | None = None,
+    columns: str | Sequence[str] = (),
     num_proc: int | None = None,
     overwrite: bool = False,
     incremental: bool = False,
@@ -87,10 +90,26 @@ def write_shards(
     show_progress_bar: bool = True,
     command: Sequence[str] | None = None,
 ) -> Written | None:
-    """`write_megatron` for any format in the catalog."""
+    """Write a bundle for a trainer: files whose names begin with `prefix`, and the folder `<prefix>.meta`.
+
+    `format` is "megatron", "parquet", "jsonl", "nanogpt", "llmc", "olmo" or "nanotron". Parquet and JSON Lines also
+    hold the per-token fields and any further `columns`; where nothing is tokenized, they hold the text.
+
+    `fields` defaults to the tokenized ones; a mapping goes from keys to fields. The same call resumes an interrupted
+    run and leaves finished output alone, while a changed one needs `overwrite`. A bundle with a user's function or
+    data in memory is always written afresh over the output of the same input and settings, unless
+    `run_id` vouches that it is the same as last time.
+
+    With `incremental`, the files that the input has gained are added to finished output, as new shards.
+
+    With `rank` and `world_size`, one share is done and None is returned; `world_size` alone then finishes the output.
+    `command` is recorded in the manifest.
+    """
     started, share = time.perf_counter(), _Share(rank, world_size)
     _check_options(executor, ray_address, share, num_proc)
-    places = output_places(prefix)
+    if format not in WRITERS:
+        raise UsageError(f"The output format is one of {', '.join(WRITERS)}, not {format!r}.")
+    places, writer = output_places(prefix), WRITERS[format]
     job = whole = Job.of(bundle, fields, run_id, writer)
     _refuse_going_against_itself(places, job)
     if world_size and not job.run["repeatable"]:
