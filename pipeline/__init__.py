@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from databundle.tools.blending import blend
     from databundle.tools.inspection import inspect_shards
     from databundle.tools.merging import merge
+    from databundle.tools.sampler import ResumableSampler
+    from databundle.tools.samples import TokenSamples
     from databundle.tools.verification import verify
     from databundle.tools.windows import TokenWindows
     from databundle.vocab.vocabulary import Vocabulary
@@ -28,6 +30,8 @@ __all__ = [
     "DataSet",
     "IndexedDataset",
     "Instance",
+    "ResumableSampler",
+    "TokenSamples",
     "TokenWindows",
     "Vocabulary",
     "blend",
@@ -49,6 +53,8 @@ _HOMES = {
     "DataSet": "tables.dataset",
     "IndexedDataset": "formats.megatron_reader",
     "Instance": "tables.instance",
+    "ResumableSampler": "tools.sampler",
+    "TokenSamples": "tools.samples",
     "TokenWindows": "tools.windows",
     "Vocabulary": "vocab.vocabulary",
     "blend": "tools.blending",
