@@ -15,7 +15,7 @@ from databundle.formats.megatron_traps import warn_of_trainer_traps
 from databundle.formats.outline import Outline
 from databundle.formats.shard import Shard
 from databundle.formats.writer import Writer
-from databundle.store.manifest import Manifest, Places
+from databundle.store.manifest import Manifest, Pair, Places
 
 
 class Megatron(Writer):
@@ -37,7 +37,7 @@ class Megatron(Writer):
     def index_files(self, outline: Outline) -> Mapping[str, Iterable[bytes]]:
         return {".idx": index_pieces(outline)}
 
-    def read(self, address: str, dtype: np.dtype[Any]) -> Shard:
+    def read(self, address: str, dtype: np.dtype[Any], record: Pair, provenance: str) -> Shard:
         return IndexedDataset(address)
 
     def check(self, shard: Shard) -> None:

@@ -29,12 +29,13 @@ def gather(ids: Ids, starts: Offsets, lengths: Offsets) -> Ids:
 
 
 class TokenFile:
-    def __init__(self, address: str, dtype: np.dtype[Any]) -> None:
+    def __init__(self, address: str, dtype: np.dtype[Any], header_bytes: int = 0) -> None:
         self.address = address
         self.dtype = dtype
+        self._header_bytes = header_bytes
         self._mapped: Ids | None = None
         if not is_remote(address):
-            buffer = load_bytes(address)
+            buffer = load_bytes(address)[header_bytes:]
             self._mapped = np.frombuffer(buffer, dtype, buffer.size // dtype.itemsize)
 
     def read(self, start: int, stop: int) -> Ids:
@@ -54,7 +55,8 @@ class TokenFile:
         begins, ends = starts[order], (starts + lengths)[order]
         apart = (begins[1:] - ends[:-1]) * width > _CHEAPER_TO_READ_THAN_SKIP
         begins, ends = begins[np.append(True, apart)], ends[np.append(apart, True)]
-        data = b"".join(storage.read_ranges(self.address, (begins * width).tolist(), (ends * width).tolist()))
+        byte_starts, byte_stops = ((self._header_bytes + places * width).tolist() for places in (begins, ends))
+        data = b"".join(storage.read_ranges(self.address, byte_starts, byte_stops))
         places = offsets_of(ends - begins)
         fetched = self._complete(np.frombuffer(data, self.dtype, len(data) // width), int(places[-1]))
         request = np.searchsorted(begins, starts, side="right") - 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,11 +14,12 @@ import pyarrow as pa
 
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.base.settings import batch_bytes
-from databundle.base.storage import FileRecord, Sink, size
+from databundle.base.storage import Checksum, FileRecord, Sink, explained, size
 from databundle.execution.executor import Executor, Lane
 from databundle.execution.local import InCaller
 from databundle.formats.outline import Outline
 from databundle.formats.writer import Writer
+from databundle.layout.plan import kept
 from databundle.layout.spans import PADDING, Spans, batch_sized, fetch, id_sums, opens_sequence, row_starts
 from databundle.layout.token_file import TokenFile
 from databundle.run.parts import damaged
@@ -26,6 +28,7 @@ from databundle.store.manifest import Pair, Promises, file_entries
 from databundle.store.provenance import ProvenanceWriter, provenance_of
 
 _MAPPED_FILES = 256  # The system limits a process's mappings.
+_CACHED_BYTES = 1 << 20  # A block that stays in the processor's cache while it is hashed twice.
 
 
 class Label(NamedTuple):
@@ -37,6 +40,7 @@ class Label(NamedTuple):
     dtype: np.dtype[Any]
     promises: Promises
     writer: Writer
+    tokenizer: str | None = None  # As other programs know it.
 
 
 class PairWriter(contextlib.ExitStack):
@@ -49,10 +53,10 @@ class PairWriter(contextlib.ExitStack):
         self._label = label
         self._ready = ready
         self._stem = f"{folder}/{uuid.uuid4().hex}"  # A worker that is thought dead may still be writing its own.
-        self._outline = self.enter_context(Outline(label.dtype))
+        self._outline = self.enter_context(Outline(label.dtype, self._stem + ".provenance", label.tokenizer))
         self._padding = self._text_bytes = 0
         self._data = None if ready else self.enter_context(Sink(self._stem + ".tokens", porter=lane))
-        self._sidecar = self.enter_context(Sink(self._stem + ".provenance"))
+        self._sidecar = self.enter_context(Sink(self._outline.provenance))
         self._provenance = ProvenanceWriter(self._sidecar)
         self.callback(self._provenance.abandon)
 
@@ -77,8 +81,11 @@ class PairWriter(contextlib.ExitStack):
     def finish(self) -> Staged:
         outline, label = self._outline, self._label
         data, record = (self._data.address, self._data.close()) if self._data else self._ready or ("", None)
-        if not record or not record["size"] == size(data) == outline.tokens * label.dtype.itemsize:
+        expected = label.writer.header_bytes + outline.tokens * label.dtype.itemsize
+        if not record or not record["size"] == size(data) == expected:
             raise damaged(data)
+        if self._ready and label.writer.header_bytes:
+            record = _fill_in(data, record, label.writer.header(label.dtype, outline.tokens))
         self._provenance.close()
         first, *others = label.writer.extensions
         files, records, contents = {first: data}, {first: record}, label.writer.index_files(outline)
@@ -102,6 +109,23 @@ class PairWriter(contextlib.ExitStack):
             "provenance": self._sidecar.close(),
         }
         return Staged(pair, files, self._sidecar.address)
+
+
+def _fill_in(address: str, record: FileRecord, header: bytes) -> FileRecord:
+    """Write a header over the blank at the start of a token file. Returns the new record, if the old one held."""
+    blank, filled = Checksum(), Checksum()
+    blank.update(bytes(len(header)))
+    filled.update(header)
+    with explained(address, "write"), open(address, "r+b") as file:
+        file.write(header)
+        file.flush()
+        os.fsync(file.fileno())
+        while block := file.read(_CACHED_BYTES):
+            blank.update(block)
+            filled.update(block)
+    if blank.record != record:
+        raise damaged(address)
+    return filled.record
 
 
 @dataclass(frozen=True)
@@ -167,7 +191,11 @@ def assemble(plan: PairPlan, executor: Executor | None = None) -> Staged:
         executor.lanes(functools.partial(_fetched, label, open_file), _pieces, lambda _: batch_bytes(), 1) as (lane,),
         PairWriter(plan.folder, label, plan.ready, lane) as writer,
     ):
-        for block in map(np.copy, plan.blocks):  # What Ray delivers is read-only.
+        blocks = plan.blocks
+        if label.writer.header_bytes and not plan.ready:  # It holds the count of the ids that follow it.
+            blocks = kept(blocks)
+            writer.add_ids(label.writer.header(label.dtype, sum(int(block["length"].sum()) for block in blocks)))
+        for block in map(np.copy, blocks):  # What Ray delivers is read-only.
             done = 0
             with contextlib.closing(lane.results([] if plan.ready else [(block, dict(plan.token_files))])) as results:
                 for ids, sums in results:

@@ -93,6 +93,10 @@ def refuse_to_replace_others(places: Places, job: Job) -> None:
     own = read_manifest(places)
     listed = places.files(own) if own else {}
     keys, extension = job.run["keys"].items(), job.writer.extensions[0]
+    inner_folders = {
+        posixpath.dirname(job.writer.shard_name(places.stem, split, None, key, described["level"]))
+        for split, (key, described) in product(splits, keys)
+    }
 
     def is_ours(file: str) -> bool:
         numbers: Sequence[int | None] = [*map(int, re.findall(r"\d+", file))] if sharded else [None]
@@ -104,7 +108,8 @@ def refuse_to_replace_others(places: Places, job: Job) -> None:
     def is_taken(address: str) -> bool:
         return redact(address) in inputs or (address not in listed and bool(find_run(address.removesuffix(extension))))
 
-    present = [posixpath.join(folder, name) for name in storage.names_in(folder) if is_ours(name)]
+    names = [posixpath.join(inner, n) for inner in inner_folders for n in storage.names_in(posixpath.join(folder, inner))]
+    present = [posixpath.join(folder, name) for name in sorted(names) if is_ours(name)]
     for address, taken in zip(present, concurrently(is_taken, present), strict=True):
         if taken:
             whose = "this run's own input" if redact(address) in inputs else "the output of another run"
@@ -133,7 +138,10 @@ class Checkpoints:
         self.folder = f"{work_folder(places)}/{self._name}"
         self.marker = f"{self.folder}/run.json"
         self.staging = f"{self.folder}/staged"
-        self.parts = [Parts(f"{self.folder}/{number}", each.is_assembled) for number, each in enumerate(job.passes)]
+        self.parts = [
+            Parts(f"{self.folder}/{number}", each.is_assembled, job.writer.header_bytes)
+            for number, each in enumerate(job.passes)
+        ]
 
     def exist(self) -> bool:
         return _has_scanned(self.folder) or any(parts.survey()[0] for parts in self.parts)

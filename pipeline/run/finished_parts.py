@@ -21,6 +21,7 @@ from databundle.run.flattening import WRITTEN
 from databundle.run.job import Job, SharedPass, promises_of
 from databundle.run.parts import Names, Part, Parts
 from databundle.store.manifest import KeyCounts, Places
+from databundle.tokenizers.loading import name_for_transformers
 
 
 def number_lines(one_pass: SharedPass, parts: Sequence[Part]) -> list[BadRecord]:
@@ -93,16 +94,22 @@ def plan_pairs(
             blocks = route.plan(spans(route, number, dtype.itemsize))
             blocks = _some_tokens(blocks, split, key, cut_by_hash=bool(recipe.sides))
             size, writer = recipe.shard_size, job.writer
+            ready = None if size or route.side or route.moves else _whole_file(store, parts, number)
+            if (most := writer.max_tokens) and not (ready and ready[1]["size"] <= most * dtype.itemsize):
+                size, ready = min(size or most, most), None
             shards: Iterable[tuple[int | None, Iterable[Spans]]] = [(first or None, blocks)]
             if size:
                 numbered = groupby(plan.sharded(blocks, size, writer.max_sequences), itemgetter(0))
                 shards = ((first + shard, map(itemgetter(1), group)) for shard, group in numbered)
-            ready = None if size or route.side or route.moves else _whole_file(store, parts, number)
+            promises = promises_of(recipe.schema[described["field"]])
+            if "masked" in described and promises["pad_id"] is not None:
+                promises["pad_id"] = 0
+            tokenizer = name_for_transformers(described["tokenizer"] or "") or described["tokenizer"]
             for shard, its_blocks in shards:
                 name = writer.shard_name(
                     places.stem, split if job.names_splits else None, shard, key, described["level"]
                 )
-                label = Label(name, split, key, dtype, promises_of(recipe.schema[described["field"]]), writer)
+                label = Label(name, split, key, dtype, promises, writer, tokenizer)
                 yield PairPlan(staging, label, its_blocks, names.files, names.sources, ready)
 
 
@@ -131,7 +138,7 @@ def _some_tokens(blocks: Iterator[Spans], split: str, key: str, *, cut_by_hash: 
 def _whole_file(store: Parts, parts: Sequence[Part], key: int) -> tuple[str, FileRecord] | None:
     """The token file that holds all the parts, in order and alone, and so is the .bin already."""
     stretches = [part.stretches[key] for part in parts]
-    ends = [0, *(stretch.so_far["size"] for stretch in stretches)]
+    ends = [store.header_bytes, *(stretch.so_far["size"] for stretch in stretches)]
     if len({stretch.file for stretch in stretches}) == 1 and [stretch.start for stretch in stretches] == ends[:-1]:
         return f"{store.folder}/{stretches[0].file}", stretches[-1].so_far
     return None

@@ -19,7 +19,7 @@ from databundle.layout.pieces import spans_of_pieces
 from databundle.layout.spans import id_sums, spans_of
 from databundle.layout.token_file import gather
 from databundle.recipe.steps import Stage
-from databundle.store.manifest import Key
+from databundle.store.manifest import Key, as_stored
 
 WRITTEN = "written"  # Counted for each side of a split, as "written 0".
 # Rows that were packed and then rewritten, so that the documents in them cannot be told apart.
@@ -56,7 +56,7 @@ class Flatten(Stage):
                 spans, rows, ids = _spans_of_documents(batch, _with_sequences(tokens, empty, field.eod), empty)
                 batch = batch.counted(_KEPT_EMPTY, empty.sum(), name)
                 batch = batch.counted(UNTRACED_ROWS, kept.sum() * (DOCUMENTS in batch), name)
-            ids = ids.astype(key["dtype"], copy=False)
+            ids = as_stored(key, ids).astype(key["dtype"], copy=False)
             spans["id_sum"] = id_sums(ids, spans["length"])
             if sides.any():
                 spans["side"] = sides[rows]
@@ -84,7 +84,8 @@ def _tokens_of(batch: Batch, key: Key, field: Field) -> Tokens:
     if name not in batch:
         raise RowError(0, InputError(f"The field {name!r} is missing from here on."))
     tokens = Tokens.read(batch, name)
-    _check_range(tokens, key, field)
+    if "masked" not in key:
+        _check_range(tokens, key, field)
     if field.parallel and field.parallel.ids in batch:
         leader = Tokens.read(batch, field.parallel.ids)
         values_beside(batch, name, field.parallel.ids, leader)

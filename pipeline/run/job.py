@@ -242,7 +242,7 @@ def _describe_key(
         key, sidecars = _describe_vocabulary(field, vocabulary, writer)
     if known.of_sentences:
         key["level"] = "sentence"
-    return key, sidecars
+    return writer.stored_key(key, known), sidecars
 
 
 def _describe_vocabulary(field: str, vocabulary: Vocabulary, writer: Writer) -> tuple[Key, dict[str, bytes]]:

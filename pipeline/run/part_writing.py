@@ -110,6 +110,8 @@ class PartWriting:
             sinks.append(stack.enter_context(sink))
             if last and sink.record != last:
                 raise damaged(sink.address)
+            if not (last or self.parts.read_again or is_remote(sink.address)):  # An object cannot be filled in later.
+                sink.write(bytes(self.parts.header_bytes))
         return sinks
 
 

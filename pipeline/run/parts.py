@@ -110,6 +110,7 @@ class Parts:
 
     folder: str
     read_again: bool = True  # Whether the output is assembled from the token files, and is not just their new name.
+    header_bytes: int = 0  # Left blank at the start of a token file that may become the output.
 
     def survey(self) -> tuple[list[str], dict[int, int | None]]:
         """The parts that join up, in order; and for each partition begun, its next chunk, or None if it is done."""

@@ -13,6 +13,7 @@ from databundle.store.manifest import Manifest, Places, read_manifest
 
 def publish(places: Places, manifest: Manifest, shards: Sequence[Staged], sidecars: Sidecars) -> None:
     writer = before = writer_of(manifest)
+    writer.check_place(places, manifest["run"])
     settings = writer.settings(places, manifest)
     if "growths" in manifest:  # All that the run had stays, and a report no longer describes it.
         commit(places, manifest, shards, writer.extensions, sidecars, settings, earlier_reports(places))
@@ -22,5 +23,6 @@ def publish(places: Places, manifest: Manifest, shards: Sequence[Staged], sideca
     last_files = (places.pair(shard.pair["name"]) + writer.extensions[-1] for shard in shards)
     if writer.replacement_warning and bulk.sizes(last_files):
         log.warning("%s", writer.replacement_warning)
-    earlier = earlier_files(places, before.extensions, before.settings_patterns)
+    own = before.own_shards(places.stem, places.recorded_shards())
+    earlier = earlier_files(places, own, before.extensions, before.settings_patterns)
     commit(places, manifest, shards, writer.extensions, sidecars, settings, earlier)

@@ -45,6 +45,8 @@ class Written:
     def __repr__(self) -> str:
         keys = list(self.manifest["run"]["keys"])
         rows = [row for key in keys for row in [("Key", key)] * (len(keys) > 1) + self._rows(key)]
+        if limits := {(each["load"] or {}).get("limit", 0) for each in self.manifest["run"]["readings"]} - {0, None}:
+            rows.append(("Limited", f"to the first {counted(max(limits), 'document')} of each split of the input"))
         if BAD_RECORDS in self.manifest["sidecars"]:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
         if DROPPED_LIST in self.manifest["sidecars"]:

@@ -111,6 +111,7 @@ def write(
         raise UsageError(f"The output format is one of {', '.join(WRITERS)}, not {format!r}.")
     places, writer = output_places(prefix), WRITERS[format]
     job = whole = Job.of(bundle, fields, run_id, writer)
+    writer.check_run(job.run, incremental=incremental)
     _refuse_going_against_itself(places, job)
     if world_size and not job.run["repeatable"]:
         raise UsageError("The members of a job array cannot tell that they do the same work. Pass run_id=.")
@@ -128,6 +129,7 @@ def write(
             carry_through(places)
         elif storage.exists(journal_of(places)):
             raise InputError(f"{redact(places.prefix)} is being put in place. Run the --finish step again first.")
+        writer.check_place(places, job.run)
         # Work in hand shows that replacing the output has been asked for already.
         if not (overwrite or checkpoints.exist()):
             left = work_left(places, job, incremental=incremental, checksums=rank is None)

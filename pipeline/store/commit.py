@@ -89,15 +89,13 @@ def commit(
     carry_through(places)
 
 
-def earlier_files(places: Places, extensions: Sequence[str], patterns: Sequence[str]) -> list[str]:
+def earlier_files(places: Places, shards: Sequence[str], extensions: Sequence[str], patterns: Sequence[str]) -> list[str]:
     """Found from the .meta folder and not from the manifest, which may be the very thing that is damaged."""
     kinds = (*_SIDECARS, *patterns)
     sidecars = [name for name in storage.names_in(places.meta) if any(fnmatch(name, kind) for kind in kinds)]
-    pairs = [name.removesuffix(".parquet") for name in storage.names_in(f"{places.meta}/provenance")]
-    own = [name for name in pairs if name.startswith(posixpath.basename(places.prefix) + "_")]
-    files = [places.pair(name) + extension for extension in reversed(extensions) for name in own]
+    files = [places.pair(name) + extension for extension in reversed(extensions) for name in shards]
     keys = map(places.stored_key, storage.names_in(f"{places.meta}/{KEYS_FOLDER}"))
-    return [*files, *map(places.provenance, pairs), *map(places.sidecar, sidecars), *keys]
+    return [*files, *map(places.provenance, places.recorded_shards()), *map(places.sidecar, sidecars), *keys]
 
 
 def earlier_reports(places: Places) -> list[str]:
@@ -125,6 +123,8 @@ def carry_through(places: Places) -> None:
         bulk.remove(phase)
     for phase in _phases(sources, seals):
         bulk.move({sources[target]: target for target in phase}, sizes)
+    for emptied in {posixpath.dirname(address) for address in stale} - {folder}:
+        storage.remove_if_empty(emptied)
     storage.remove_folder(work_folder(places))
     storage.remove(journal_of(places))
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
+from databundle.arrays.ids import Ids
 from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
@@ -42,6 +43,11 @@ class Key(TypedDict):
     padded_vocab_size: int | None
     special_ids: dict[str, int | None]
     follows: NotRequired[str]  # The field of ids that it has a value for each token of.
+    masked: NotRequired[int]  # It is stored as a mask: 0 where the field has this value, and 1 elsewhere.
+
+
+def as_stored(key: Key, values: Ids) -> Ids:
+    return (values != key["masked"]).view("uint8") if "masked" in key else values
 
 
 class _Packing(TypedDict):
@@ -204,7 +210,9 @@ class Places(NamedTuple):
 
     def pair(self, name: str) -> str:
         # A manifest is data: a name in it never leads out of the folder.
-        return posixpath.join(posixpath.dirname(self.prefix), posixpath.basename(name))
+        folder, file = posixpath.split(name)
+        own = folder.startswith(self.stem + "_") and "/" not in folder
+        return posixpath.join(posixpath.dirname(self.prefix), folder if own else "", file)
 
     def sidecar(self, name: str) -> str:
         return f"{self.meta}/{posixpath.basename(name)}"
@@ -214,6 +222,11 @@ class Places(NamedTuple):
 
     def provenance(self, pair_name: str) -> str:
         return f"{self.meta}/provenance/{posixpath.basename(pair_name)}.parquet"
+
+    def recorded_shards(self) -> list[str]:
+        """The names, without any folder, of those that have their provenance here."""
+        files = storage.names_in(f"{self.meta}/provenance")
+        return [file.removesuffix(".parquet") for file in files if file.endswith(".parquet")]
 
     def files_of(self, pair: Pair) -> dict[str, FileRecord]:
         files = {self.pair(pair["name"] + ending): record for ending, record in reversed(file_records(pair).items())}
@@ -276,15 +289,36 @@ def read_manifest(places: Places) -> Manifest | None:
 
 def find_run(address: str) -> tuple[Places, Manifest, list[Pair]] | None:
     """The run with this prefix and all its pairs, or the run with pairs whose names begin so, and those."""
-    folder, name = posixpath.split(address)
-    # A pair's name is its run's prefix and then some words.
-    for end in [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]:
-        places = Places(posixpath.join(folder, name[:end]))
+    for places in _possible_runs(address):
         if manifest := read_manifest(places):
-            pairs = [p for p in manifest["pairs"] if end == len(name) or f"{p['name']}_".startswith(f"{name}_")]
+            paths = [places.pair(pair["name"]) + "_" for pair in manifest["pairs"]]
+            pairs = [
+                pair
+                for pair, path in zip(manifest["pairs"], paths, strict=True)
+                if places.prefix == address or path.startswith((address + "_", address + "/"))
+            ]
             if pairs:
                 return places, manifest, pairs
     return None
+
+
+def _possible_runs(address: str) -> Iterator[Places]:
+    folder, name = posixpath.split(address)
+    # A pair's name is its run's prefix and then some words. So is that of its folder, if it has one.
+    ends = [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]
+    yield from (Places(posixpath.join(folder, name[:end])) for end in ends)
+    outer, own = posixpath.split(folder)
+    if name.startswith(own + "_"):
+        yield from (Places(posixpath.join(outer, name[:end])) for end in ends if end < len(own))
+    if len(ends) == 1 and storage.exists(address + ".bin"):  # nanoGPT prescribes the whole name.
+        yield from runs_with_shard(address)
+
+
+def runs_with_shard(address: str) -> list[Places]:
+    """The runs in a folder that have the provenance of a shard of this name."""
+    folder, name = posixpath.split(address)
+    stems = [file.removesuffix(".meta") for file in storage.names_in(folder) if file.endswith(".meta")]
+    return [run for stem in stems if storage.exists((run := Places(posixpath.join(folder, stem))).provenance(name))]
 
 
 def damaged(places: Places, problem: str) -> InputError:

@@ -117,6 +117,18 @@ def canonical_name(name: str) -> str:
     return _BUILT_IN.get(name.lower(), name)
 
 
+def name_for_transformers(name: str) -> str | None:
+    """What AutoTokenizer takes for the tokenizer that was loaded by this name, if anything."""
+    path = Path(name).expanduser()
+    if not name or name in ("byte", "ids") or name.startswith("ids:") or _TIKTOKEN_NAME.fullmatch(name):
+        return None
+    if name not in _PINNED and os.path.exists(path):
+        folder = path.parent if path.name == hub.TOKENIZER_FILE else path
+        return os.path.abspath(folder) if folder.is_dir() else None
+    name = _PINNED.get(name, name).partition("@")[0]
+    return name if hub.is_hub_name(name) and path.suffix.lower() not in (".json", *_SUFFIXES) else None
+
+
 def _lacks(model: Model, token: str) -> bool:
     return token not in model.added if isinstance(model, HuggingFaceModel) else model.token_to_id(token) is None
 

@@ -18,8 +18,9 @@ from databundle.recipe.partition import hold
 from databundle.recipe.recipe import Cache, Recipe, recipe_of
 from databundle.recipe.scans import Scanning
 from databundle.recipe.steps import Stage
+from databundle.store.manifest import Key, as_stored
 from databundle.tables.bundle import DataBundle
-from databundle.tables.field_stages import CopyField
+from databundle.tables.key["field"]_stages import CopyField
 from databundle.tools.pair_checks import locate_provenance
 from databundle.tools.source_growths import as_scanned
 from databundle.tools.stored_run import StoredPair, StoredRun
@@ -31,7 +32,7 @@ Place = tuple[Source, int]
 
 class _Sample(NamedTuple):
     pair: StoredPair
-    field: str
+    key: Key
     document: int
     offset: int
     last: bool
@@ -41,7 +42,8 @@ class _Sample(NamedTuple):
         if not len(encoded) and self.pair.record:  # It was kept for the sake of another key.
             return bool(self.ids.tolist() == [self.pair.record["promises"]["eod_id"]])
         end = self.offset + len(self.ids)
-        return (len(encoded) == end) == self.last and np.array_equal(encoded[self.offset : end], self.ids)
+        expected = as_stored(self.key, encoded[self.offset : end])
+        return (len(encoded) == end) == self.last and np.array_equal(expected, self.ids)
 
 
 _POSITION_IN_INPUT = HIDDEN + "position in input"
@@ -72,7 +74,7 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
             wanted[place].append(sample)
     count, seen = sum(map(len, wanted.values())), set()
     for recipe in as_scanned([*map(recipe_of, source.datasets.values())], run.manifest["run"]["readings"]):
-        fields = {sample.field for samples in wanted.values() for sample in samples}
+        fields = {sample.key["field"] for samples in wanted.values() for sample in samples}
         documents, names = _unmoved(recipe, fields & recipe.schema.keys())
         for batch in _encode(documents, list(wanted)):
             for row in range(len(batch)):
@@ -107,7 +109,7 @@ def _draw(run: StoredRun) -> Iterator[tuple[Place, _Sample]]:
             for number in np.unique(np.searchsorted(ends, inside, side="right")).tolist():
                 row = located.rows.slice(number, 1).to_pylist()[0]
                 ids = pair.dataset.tokens(int(located.starts[number]), int(ends[number]))
-                sample = _Sample(pair, described["field"], row["document"], row["offset"], row["last"], ids)
+                sample = _Sample(pair, described, row["document"], row["offset"], row["last"], ids)
                 yield (Source(row["file"], row["member"], row["unit"]), row["line"]), sample
 
 

@@ -63,13 +63,18 @@ class StoredPair:
 
     @cached_property
     def dataset(self) -> Shard:
-        return self.writer.read(self.address, np.dtype(self.dtype)) if self.dtype else IndexedDataset(self.address)
+        if self.record and self.provenance_file:
+            return self.writer.read(self.address, np.dtype(self.dtype), self.record, self.provenance_file)
+        return IndexedDataset(self.address)
 
     @property
     def indexed(self) -> IndexedDataset:
         """For what works on Megatron's pairs alone."""
         if not isinstance(self.dataset, IndexedDataset):
-            raise UsageError(f"{redact(self.address)} has the format {self.writer.name}. This needs Megatron's pairs.")
+            raise UsageError(
+                f"{redact(self.address)} has the format {self.writer.name}. This needs Megatron's pairs: "
+                "write the run without --output-format."
+            )
         return self.dataset
 
     @property

@@ -1,12 +1,10 @@
 """verify: every check that a pair, its manifest and the given options allow."""
 
-import posixpath
 import re
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import progress_bar
@@ -97,10 +95,8 @@ def _check_listing(run: StoredRun) -> None:
     """Every pair of a run has its provenance, so that folder is a second list of them."""
     assert run.manifest
     listed = {pair["name"] for pair in run.manifest["pairs"]}
-    own = posixpath.basename(run.places.prefix) + "_"
-    for file in storage.names_in(f"{run.places.meta}/provenance"):
-        name, extension = posixpath.splitext(file)
-        if extension == ".parquet" and name.startswith(own) and name not in listed:
+    for name in writer_of(run.manifest).own_shards(run.places.stem, run.places.recorded_shards()):
+        if name not in listed:
             raise damaged(run.places, f"it does not list the pair {name}")
 
 
