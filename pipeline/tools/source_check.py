@@ -20,7 +20,7 @@ from databundle.recipe.scans import Scanning
 from databundle.recipe.steps import Stage
 from databundle.store.manifest import Key, as_stored
 from databundle.tables.bundle import DataBundle
-from databundle.tables.key["field"]_stages import CopyField
+from databundle.tables.field_stages import CopyField
 from databundle.tools.pair_checks import locate_provenance
 from databundle.tools.source_growths import as_scanned
 from databundle.tools.stored_run import StoredPair, StoredRun
@@ -79,7 +79,7 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
         for batch in _encode(documents, list(wanted)):
             for row in range(len(batch)):
                 seen.add(place := batch.place(row))
-                wanted[place] = [s for s in wanted[place] if not s.matches(_ids(batch, names.get(s.field), row))]
+                wanted[place] = [s for s in wanted[place] if not s.matches(_ids(batch, names.get(s.key["field"]), row))]
     for (origin, line), samples in wanted.items():
         for sample in samples:
             problem = "gives other ids" if (origin, line) in seen else "was not found in the source"
