@@ -60,6 +60,8 @@ def _obstacle(job: Job, manifest: Manifest) -> str | None:
         what = "files that it holds have changed or gone" if only_files else "its settings have changed"
         restore = "Put them back, with their modification times" if only_files else "Restore what it was written with"
         return f", as {what}:{name_differences(before, now)}\n{restore}, or pass {afresh}."
+    if _gained(job, manifest) and any("limit" in (each["load"] or {}) for each in job.run["readings"]):
+        return f": with --limit, new files may change which documents are the first. Pass {afresh}."
     if _gained(job, manifest) and not all(map(can_be_narrowed, job.recipes.values())):
         return f": its rows no longer come straight from files. Use lazy steps on what `load` gives, or pass {afresh}."
     return None
