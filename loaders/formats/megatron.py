@@ -1,10 +1,12 @@
-"""Existing Megatron shards as a bundle, with the field `input_ids`."""
+"""Existing shards of ids, Megatron's or flat ones, as a bundle, with the field `input_ids`."""
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +19,15 @@ from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
 from databundle.base.settings import partition_bytes
 from databundle.base.storage import FileRecord
-from databundle.formats.megatron_reader import IndexedDataset, check_index
+from databundle.formats.flat import FlatWriter
+from databundle.formats.megatron_reader import IndexedDataset
+from databundle.formats.shard import Shard
 from databundle.recipe.partition import Chunk, InputFile, Origin, Partition, changed
 from databundle.recipe.recipe import Recipe
 from databundle.store.manifest import NO_PROMISES
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
-from databundle.tools.pair_checks import check_file, document_batches
+from databundle.tools.pair_checks import check_file, check_index_files, document_batches
 from databundle.tools.stored_run import StoredPair, StoredRun
 
 FIELD = "input_ids"
@@ -40,37 +44,52 @@ def is_shards(address: str) -> bool:
     return any(storage.exists(address + ending) for ending in (".meta/manifest.json", ".idx", "_text_document.idx"))
 
 
-def load_shards(address: str) -> DataBundle:
+def load_shards(address: str, limit: int | None = None) -> DataBundle:
     run = StoredRun.open(address)
     key = run.only_key()
-    arguments = {"paths": redact(storage.absolute(address)), "format": "megatron"}
+    arguments: dict[str, Any] = {"paths": redact(storage.absolute(address)), "format": "megatron"}
+    if limit is not None:
+        arguments["limit"] = limit
     bundle = DataBundle()
     for split in dict.fromkeys(pair.split for pair in run.pairs):
-        pairs = [pair for pair in run.pairs if pair.split == split]
-        states = {pair.address: _state(pair.address) for pair in pairs}
-        partitions = tuple(partition for pair in pairs for partition in _partitions(pair, states[pair.address]))
-        origin = Origin(tuple(map(_input_file, pairs)), arguments, check_files=partial(_check_unchanged, states))
+        taken = list(_first_documents([pair for pair in run.pairs if pair.split == split], limit))
+        pairs = [pair for pair, _ in taken]
+        partitions = tuple(partition for pair, count in taken for partition in _partitions(pair, count))
+        check = partial(_check_unchanged, _state(file for pair in pairs for file in _files(pair)))
+        origin = Origin(tuple(map(_input_file, pairs)), arguments, check_files=check)
         bundle.datasets[split] = DataSet(Recipe(partitions, {FIELD: _field(pairs[0])}, origin))
     if (vocabulary := run.vocabulary(key)) is not None:
         bundle.set_vocab(vocabulary, FIELD)
     return bundle
 
 
+def _first_documents(pairs: Sequence[StoredPair], limit: int | None) -> Iterator[tuple[StoredPair, int]]:
+    """The pairs that are needed, each with how many documents to take from it."""
+    left = sys.maxsize if limit is None else limit
+    for pair in pairs:
+        yield pair, min(pair.dataset.num_documents, left)
+        if (left := left - pair.dataset.num_documents) <= 0:
+            return
+
+
+def _files(pair: StoredPair) -> list[str]:
+    """With that of the ids first."""
+    return [pair.address + extension for extension in pair.writer.extensions]
+
+
 def _input_file(pair: StoredPair) -> InputFile:
-    files = (pair.address + ".bin", pair.address + ".idx")
-    size = pair.dataset.num_tokens * pair.dataset.dtype.itemsize
+    files, size = _files(pair), pair.dataset.num_tokens * pair.dataset.dtype.itemsize
     return InputFile(redact(files[0]), size, "+".join(str(storage.modified(file)) for file in files))
 
 
-def _state(pair: str) -> _State:
-    return {file: (storage.size(file), storage.modified(file)) for file in (pair + ".bin", pair + ".idx")}
+def _state(files: Iterable[str]) -> _State:
+    return {file: (storage.size(file), storage.modified(file)) for file in files}
 
 
-def _check_unchanged(states: dict[str, _State]) -> None:
-    for pair, before in states.items():
-        for file, now in _state(pair).items():
-            if now != before[file]:
-                raise changed(redact(file))
+def _check_unchanged(before: _State) -> None:
+    for file, now in _state(before).items():
+        if now != before[file]:
+            raise changed(redact(file))
 
 
 def _field(pair: StoredPair) -> Field:
@@ -91,16 +110,20 @@ def _field(pair: StoredPair) -> Field:
     )
 
 
-def _partitions(pair: StoredPair, state: _State) -> Iterator[Partition]:
-    check_index(dataset := pair.indexed)
-    if pair.record:
-        check_file(pair.address + ".idx", pair.record["idx"])
-    nested = bool((np.diff(dataset.document_indices) > 1).any())
-    offsets = range(0, dataset.num_tokens, partition_bytes())
-    edges = sorted({0, *map(dataset.document_at, offsets), dataset.num_documents})
-    check = partial(_check_unchanged, {pair.address: state})
+def _partitions(pair: StoredPair, count: int) -> Iterator[Partition]:
+    """For the first `count` documents."""
+    check = partial(_check_unchanged, _state(files := _files(pair)))
+    dataset = pair.dataset if isinstance(pair.writer, FlatWriter) else pair.indexed
+    pair.check_structure()
+    check_index_files(pair)
+    if pair.record and pair.provenance_file and isinstance(pair.writer, FlatWriter):  # It says where documents end.
+        check_file(pair.provenance_file, pair.record["provenance"])
+    nested = isinstance(dataset, IndexedDataset) and bool((np.diff(dataset.document_indices) > 1).any())
+    offsets = range(0, int(dataset.document_starts([count])[0]), partition_bytes())
+    edges = sorted({0, *map(dataset.document_at, offsets), count})
+    checksum = pair.files.get(files[0]) if count == dataset.num_documents else None
     return (
-        _Documents(dataset, check, first, stop, nested, pair.record["bin"] if pair.record and not first else None)
+        _Documents(dataset, files[0], check, first, stop, nested, None if first else checksum)
         for first, stop in pairwise(edges)
     )
 
@@ -109,7 +132,8 @@ def _partitions(pair: StoredPair, state: _State) -> Iterator[Partition]:
 class _Documents(Partition, Chunk):
     """A range of documents: a partition, or once cut small enough, one of its chunks."""
 
-    dataset: IndexedDataset
+    dataset: Shard
+    file: str
     check_unchanged: Callable[[], None]
     first: int
     stop: int
@@ -125,21 +149,21 @@ class _Documents(Partition, Chunk):
     def chunks(self) -> Iterator[Chunk]:
         self.check_unchanged()
         if self.checksum:
-            check_file(self.dataset.path + ".bin", self.checksum)
+            check_file(self.file, self.checksum)
         for first, edges in document_batches(self.dataset, self.first, self.stop):
-            yield _Documents(self.dataset, self.check_unchanged, first, first + len(edges) - 1, self.nested)
+            yield _Documents(self.dataset, self.file, self.check_unchanged, first, first + len(edges) - 1, self.nested)
 
     def read(self) -> Batch:
         self.check_unchanged()  # Reading a mapped file that has shrunk would kill the process.
         dataset, numbers = self.dataset, np.arange(self.first, self.stop + 1)
-        sequences = dataset.document_indices[numbers]
         offsets, documents = dataset.document_starts(numbers) - self._start, None
         fates = np.where(np.diff(offsets), Fate.WRITE, Fate.HOLLOW).astype(np.int8)
-        if self.nested:
+        if self.nested and isinstance(dataset, IndexedDataset):
+            sequences = dataset.document_indices[numbers]
             offsets = offsets_of(dataset.sequence_lengths[sequences[0] : sequences[-1]])
             documents = sequences - sequences[0]
         ids = np.array(dataset.tokens(self._start, self._end))
         self.check_unchanged()
         tokens = Tokens(ids, offsets, documents, fates, np.zeros(len(fates), np.int64))
         batch = tokens.store(Batch(pa.RecordBatch.from_pydict({FIELD: pa.nulls(len(fates))})), FIELD)
-        return batch.with_places([Source(redact(dataset.path) + ".bin", unit="row")], 0, numbers[1:])
+        return batch.with_places([Source(redact(self.file), unit="row")], 0, numbers[1:])

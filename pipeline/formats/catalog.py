@@ -1,11 +1,15 @@
 """The output formats, by the names that manifests give them."""
 
 from databundle.base.errors import InputError
+from databundle.formats.llmc import LlmC
 from databundle.formats.megatron import MEGATRON
+from databundle.formats.nanogpt import NanoGPT
+from databundle.formats.nanotron import Nanotron
+from databundle.formats.olmo import Olmo
 from databundle.formats.writer import Writer
 from databundle.store.manifest import USUAL_FORMAT, Manifest
 
-WRITERS: dict[str, Writer] = {MEGATRON.name: MEGATRON}
+WRITERS: dict[str, Writer] = {each.name: each for each in (MEGATRON, NanoGPT(), LlmC(), Olmo(), Nanotron())}
 
 
 def writer_of(manifest: Manifest) -> Writer:

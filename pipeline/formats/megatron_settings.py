@@ -11,7 +11,7 @@ from databundle.store.manifest import Manifest, Pair, Places, to_json
 Weighted = Sequence[tuple[float, str]]  # Weights and pair paths.
 
 ROLES = ("train", "valid", "test")
-_ROLE_OF = {"train": "train", "dev": "valid", "valid": "valid", "validation": "valid", "test": "test"}
+ROLE_OF = {"train": "train", "dev": "valid", "valid": "valid", "validation": "valid", "test": "test"}
 _ALL_FOR_TRAINING = "100,0,0"  # Both trainers otherwise cut a plain data path 969,30,1.
 _PAIRS_ON_A_COMMAND_LINE = 4
 
@@ -19,12 +19,12 @@ _PAIRS_ON_A_COMMAND_LINE = 4
 def by_role(pairs: Sequence[tuple[str, int, str]]) -> dict[str, Weighted]:
     """Sort (split, tokens, path) by role. A run's only split is its training data, whatever its name."""
     several = len({split for split, _, _ in pairs}) > 1
-    roles = [(_ROLE_OF.get(split.lower()) if several else "train", tokens, path) for split, tokens, path in pairs]
+    roles = [(ROLE_OF.get(split.lower()) if several else "train", tokens, path) for split, tokens, path in pairs]
     return {role: [(tokens, redact(path)) for its, tokens, path in roles if its == role] for role in ROLES}
 
 
 def warn_of_unknown_splits(splits: Sequence[str]) -> None:
-    if len(set(splits)) > 1 and (unknown := sorted({split for split in splits if split.lower() not in _ROLE_OF})):
+    if len(set(splits)) > 1 and (unknown := sorted({split for split in splits if split.lower() not in ROLE_OF})):
         log.warning("The trainer settings leave out the splits %s. `databundle blend` can mix their pairs.", unknown)
 
 

@@ -17,11 +17,12 @@ from databundle.base.storage import BLOCK_BYTES
 class Outline(contextlib.ExitStack):
     """Collects any number of them in bounded memory, and gives them back in blocks."""
 
-    def __init__(self, dtype: np.dtype[Any], provenance: str, tokenizer: str | None) -> None:
+    def __init__(self, dtype: np.dtype[Any], provenance: str, tokenizer: str | None, row_length: int | None) -> None:
         super().__init__()
         self.dtype = dtype
         self.provenance = provenance  # The file, which is complete by the time that an index is made.
         self.tokenizer = tokenizer
+        self.row_length = row_length  # If its documents are packed rows.
         self.sequences = self.documents = self.tokens = 0
         self._lengths, self._first_sequences, self._ends = (
             self.enter_context(tempfile.SpooledTemporaryFile(BLOCK_BYTES // 2, dir=str(cache_folder())))  # noqa: SIM115

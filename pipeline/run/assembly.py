@@ -53,7 +53,8 @@ class PairWriter(contextlib.ExitStack):
         self._label = label
         self._ready = ready
         self._stem = f"{folder}/{uuid.uuid4().hex}"  # A worker that is thought dead may still be writing its own.
-        self._outline = self.enter_context(Outline(label.dtype, self._stem + ".provenance", label.tokenizer))
+        outline = Outline(label.dtype, self._stem + ".provenance", label.tokenizer, label.promises["packed_length"])
+        self._outline = self.enter_context(outline)
         self._padding = self._text_bytes = 0
         self._data = None if ready else self.enter_context(Sink(self._stem + ".tokens", porter=lane))
         self._sidecar = self.enter_context(Sink(self._outline.provenance))
@@ -87,6 +88,7 @@ class PairWriter(contextlib.ExitStack):
         if self._ready and label.writer.header_bytes:
             record = _fill_in(data, record, label.writer.header(label.dtype, outline.tokens))
         self._provenance.close()
+        provenance = self._sidecar.close()
         first, *others = label.writer.extensions
         files, records, contents = {first: data}, {first: record}, label.writer.index_files(outline)
         for extension in others:
@@ -106,7 +108,7 @@ class PairWriter(contextlib.ExitStack):
             "text_bytes": self._text_bytes,
             "promises": label.promises,
             **file_entries(records),
-            "provenance": self._sidecar.close(),
+            "provenance": provenance,
         }
         return Staged(pair, files, self._sidecar.address)
 

@@ -108,7 +108,9 @@ def refuse_to_replace_others(places: Places, job: Job) -> None:
     def is_taken(address: str) -> bool:
         return redact(address) in inputs or (address not in listed and bool(find_run(address.removesuffix(extension))))
 
-    names = [posixpath.join(inner, n) for inner in inner_folders for n in storage.names_in(posixpath.join(folder, inner))]
+    names = [
+        posixpath.join(inner, n) for inner in inner_folders for n in storage.names_in(posixpath.join(folder, inner))
+    ]
     present = [posixpath.join(folder, name) for name in sorted(names) if is_ours(name)]
     for address, taken in zip(present, concurrently(is_taken, present), strict=True):
         if taken:

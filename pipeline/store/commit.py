@@ -89,7 +89,9 @@ def commit(
     carry_through(places)
 
 
-def earlier_files(places: Places, shards: Sequence[str], extensions: Sequence[str], patterns: Sequence[str]) -> list[str]:
+def earlier_files(
+    places: Places, shards: Sequence[str], extensions: Sequence[str], patterns: Sequence[str]
+) -> list[str]:
     """Found from the .meta folder and not from the manifest, which may be the very thing that is damaged."""
     kinds = (*_SIDECARS, *patterns)
     sidecars = [name for name in storage.names_in(places.meta) if any(fnmatch(name, kind) for kind in kinds)]

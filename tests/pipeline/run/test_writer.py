@@ -72,7 +72,7 @@ def test_cells_of_mixed_shapes_and_kinds_are_written(tmp_path):
 
 
 def test_offsets_past_4_gib_do_not_wrap():
-    with Outline(np.dtype("<u2"), "", None) as outline:
+    with Outline(np.dtype("<u2"), "", None, None) as outline:
         for _ in range(2):
             outline.add(np.full(2, 2**31 - 1, np.int32), np.arange(2, dtype=np.int32))
         index = b"".join(index_pieces(outline))
