@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from databundle.base.addresses import is_remote, open_filesystem, redact
+from databundle.base.addresses import is_remote, is_s3, open_filesystem, redact
 from databundle.base.errors import DataBundleError, InputError, UnavailableError
 from databundle.execution.choice import choose
 from databundle.loaders.choosing.names import VERSION_CONTROL_FOLDERS
@@ -64,7 +64,7 @@ def look_up(address: str) -> File | bool:
             filesystem, path = _filesystem(address)
             info = filesystem.info(path)
         except (FileNotFoundError, NotADirectoryError):
-            if address.startswith(("s3://", "s3a://")) and not filesystem.exists(bucket := path.partition("/")[0]):
+            if is_s3(address) and not filesystem.exists(bucket := path.partition("/")[0]):
                 raise ConnectionError(f"there is no bucket {bucket!r}, or no access to it") from None
             return False
         return info["type"] == "directory" or _remote_file(address, info)
@@ -242,7 +242,7 @@ def _open_remote(file: File, indexed: bool, compression: str | None) -> Iterator
             with contextlib.suppress(UnavailableError):
                 _look_again(file)
         raise
-    if not file.address.startswith(("s3://", "s3a://")):  # s3fs makes each request depend on the ETag.
+    if not is_s3(file.address):  # s3fs makes each request depend on the ETag.
         _look_again(file)
 
 

@@ -14,6 +14,10 @@ def is_remote(address: str) -> bool:
     return "://" in address and not address.startswith("file://")
 
 
+def is_s3(address: str) -> bool:
+    return address.startswith(("s3://", "s3a://"))
+
+
 def open_filesystem(address: str) -> tuple[Any, str]:
     """The fsspec file system of a path or URL, and the path inside it."""
     import fsspec

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+from databundle.base.addresses import is_s3
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -24,7 +26,7 @@ def concurrently(function: Callable[[Item], Result], items: Sequence[Item], thre
 
 
 def copy_object(filesystem: Any, source: str, target: str, size: int) -> None:
-    if not _is_s3(filesystem):
+    if not is_s3(filesystem.unstrip_protocol(source)):
         filesystem.cp_file(source, target)
     elif size > _S3_COPIED_PART:
         filesystem.cp_file(source, target, block=max(_S3_COPIED_PART, -(-size // S3_MOST_PARTS)))
@@ -40,7 +42,7 @@ def remove_paths(filesystem: Any, paths: Sequence[str]) -> None:
         with contextlib.suppress(FileNotFoundError):
             filesystem.rm_file(path)
 
-    if _is_s3(filesystem) and len(paths) > 1:
+    if len(paths) > 1 and is_s3(filesystem.unstrip_protocol(paths[0])):
         lots = [paths[start : start + _S3_MOST_DELETED] for start in range(0, len(paths), _S3_MOST_DELETED)]
         paths = [path for left in concurrently(partial(_left_by_bulk_delete, filesystem), lots, 3) for path in left]
     concurrently(remove, paths)
@@ -54,7 +56,3 @@ def _left_by_bulk_delete(filesystem: Any, paths: Sequence[str]) -> Sequence[str]
     except OSError:  # Not every store that speaks S3 has this request.
         return paths
     return [f"{bucket}/{refusal['Key']}" for refusal in answer.get("Errors", ())]
-
-
-def _is_s3(filesystem: Any) -> bool:
-    return hasattr(filesystem, "call_s3")

@@ -11,7 +11,7 @@ from typing import IO, Any, TypedDict
 
 import xxhash
 
-from databundle.base.addresses import is_remote, open_filesystem, redact
+from databundle.base.addresses import is_remote, is_s3, open_filesystem, redact
 from databundle.base.errors import DataBundleError, InputError, UnavailableError
 from databundle.base.requests import S3_MOST_PARTS, copy_object, remove_paths
 
@@ -179,7 +179,7 @@ class Sink:
 
     def write(self, data: Any) -> None:
         if (view := memoryview(data)).nbytes:
-            if _is_s3(self.address):
+            if is_s3(self.address):
                 self._fit_parts(self.tell() + view.nbytes)
             with explained(self.address, "write"):
                 if not (self._porter and self._porter.write(self.address, self.tell(), view.cast("B"))):
@@ -306,10 +306,6 @@ def remove_if_empty(folder: str) -> None:
     if not is_remote(folder):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
-
-
-def _is_s3(address: str) -> bool:
-    return address.startswith(("s3://", "s3a://"))
 
 
 def sync_folder(path: str) -> None:

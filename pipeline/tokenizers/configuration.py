@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from databundle.base.errors import InputError
+from databundle.base.lfs import MAX_POINTER_BYTES, is_lfs_pointer
 from databundle.tokenizers.conversion import read_text
 from databundle.tokenizers.cutting import Component
 
@@ -12,13 +13,12 @@ CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS_MAP = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
 
-_POINTER, _LARGEST_POINTER = b"version https://git-lfs.github.com/spec/", 1024
 _ROLE_KEYS = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 
 
 def refuse_lfs_pointers(*paths: Path) -> None:
     for path in paths:
-        if path.is_file() and path.stat().st_size < _LARGEST_POINTER and path.read_bytes().startswith(_POINTER):
+        if path.is_file() and path.stat().st_size <= MAX_POINTER_BYTES and is_lfs_pointer(path.read_bytes()):
             raise InputError(
                 f"Its {path.name} is only a git-LFS pointer. Install git-lfs, and run `git lfs pull` in its folder."
             )
