@@ -113,6 +113,7 @@ class Options:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     max_errors: int = sys.maxsize  # A batch with more bad records fails its run, so parsing stops there.
+    max_rows: int = sys.maxsize  # A parser neither reports nor counts what follows this many rows.
 
     def __post_init__(self) -> None:
         try:

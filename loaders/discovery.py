@@ -28,6 +28,7 @@ from databundle.recipe.partition import LeftOut
 Path = str | os.PathLike[str]
 
 CC100_NAME = re.compile(r"cc100-([a-z]{2,3}(?:[-_][A-Za-z]+)?)")
+_NOT_LOOKED_UP = -2  # In place of a size. A listing has -1 for what is no file.
 
 
 def addresses(paths: Path | Iterable[Path]) -> list[str]:
@@ -72,6 +73,7 @@ def _is_glob(address: str) -> bool:
 class Finder:
     options: Options
     output_prefix: str | None = None
+    looks_up_datasets: bool = True  # Each file takes a request. Without it, `looked_up` is left to the caller.
     left_out: list[LeftOut] = field(default_factory=list)
 
     def splits(self, given: Sequence[str]) -> Splits:
@@ -141,8 +143,7 @@ class Finder:
         found: Splits = {name: [] for name in splits}
         for name, files in splits.items():
             for address in files:
-                if not isinstance(file := look_up(address), File):
-                    raise missing_input(address)
+                file = _existing(address) if self.looks_up_datasets else File(address, _NOT_LOOKED_UP, None)
                 each = self._named(file, options)._replace(scope=Scope(name, is_given=True))
                 if listing.admits(each, address[shared:]):
                     found[name].append(each)
@@ -167,6 +168,16 @@ class Finder:
         if (prefix := self.output_prefix) is None or not file.address.startswith(prefix):
             return False
         return bool(re.match(r"\.meta/|_[^/]*\.(bin|idx)$", file.address[len(prefix) :]))
+
+
+def looked_up(each: Input) -> Input:
+    return each._replace(file=_existing(each.file.address)) if each.file.size == _NOT_LOOKED_UP else each
+
+
+def _existing(address: str) -> File:
+    if not isinstance(file := look_up(address), File):
+        raise missing_input(address)
+    return file
 
 
 def missing_input(address: str) -> MissingInputError:

@@ -11,11 +11,13 @@ from databundle.arrays.batch import Batch
 from databundle.arrays.schema import schema_of
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
+from databundle.base.quantities import parse_count
 from databundle.loaders import saved_bundles
 from databundle.loaders.conventions import Conventions, named_kind
 from databundle.loaders.cutting import Kind, Options
 from databundle.loaders.discovery import Finder, Path, addresses, report
 from databundle.loaders.files import absolute, check_unchanged
+from databundle.loaders.first_documents import first_inputs
 from databundle.loaders.formats.megatron import is_shards, load_shards
 from databundle.loaders.huggingface import is_dataset_name
 from databundle.loaders.neox import NeoX
@@ -54,6 +56,7 @@ def load(
     escape: Literal["double", "backslash"] | None = None,
     records_key: str | None = None,
     optional_columns: str | Sequence[str] = (),
+    limit: int | str | None = None,
 ) -> DataBundle:
     """Find the input now, and read it in place whenever its rows are needed.
 
@@ -63,10 +66,12 @@ def load(
     names, or "*" for all, which reads the input once to find them. `optional_columns` are None where a record
     lacks them. `headers` names the columns of a CSV file that has no header row. What a run writes at `output_prefix`
     is never taken for input. `include` and `exclude` are globs that choose among the files of folders and archives.
+    `limit` takes only the first documents of each split. They are read once now, to find where they end.
     """
     if conventions not in _CONVENTIONS:
         raise UsageError(f"conventions is 'neox' or None, not {conventions!r}.")
     allowed_errors = _allowed_errors(on_error, max_errors)
+    limit = None if limit is None else parse_count(limit, "--limit")
     given: Any
     if isinstance(paths, Mapping):
         if not paths or not all(isinstance(name, str) and name for name in paths):
@@ -74,7 +79,7 @@ def load(
         given = {name: addresses(value) for name, value in paths.items()}
     else:
         given = addresses(paths)
-    if (stored := _stored(given, format)) is not None:
+    if (stored := _stored(given, format, limit)) is not None:
         return stored
     if format is not None:
         named_kind(format)
@@ -103,13 +108,12 @@ def load(
         exclude=_names(exclude),
         max_errors=allowed_errors,
     )
-    finder = Finder(options, None if output_prefix is None else absolute(str(output_prefix)))
+    finder = Finder(options, None if output_prefix is None else absolute(str(output_prefix)), not limit)
     if isinstance(given, dict):
         splits = {name: finder.split(name, found) for name, found in given.items()}
         shown: Any = {name: list(map(_shown, found)) for name, found in given.items()}
     else:
         splits, shown = finder.splits(given), list(map(_shown, given))
-    report(splits)
 
     chosen = {
         "format": format,
@@ -125,10 +129,14 @@ def load(
         "records_key": records_key,
         "include": list(options.include),
         "exclude": list(options.exclude),
+        "limit": limit,
     }
     arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
     if not all_columns:
         splits, options = _with_own_fields(splits, options)
+    if limit:
+        splits = {name: first_inputs(inputs, limit) for name, inputs in splits.items()}
+    report(splits)
     origin = Origin(arguments=arguments, max_errors=allowed_errors, left_out=tuple(finder.left_out))
     return DataBundle(datasets={name: DataSet(_recipe(inputs, options, origin)) for name, inputs in splits.items()})
 
@@ -153,16 +161,16 @@ def _allowed_errors(on_error: str, max_errors: int | None) -> int:
     return max_errors
 
 
-def _stored(given: list[str] | dict[str, list[str]], format: str | None) -> DataBundle | None:
+def _stored(given: list[str] | dict[str, list[str]], format: str | None, limit: int | None) -> DataBundle | None:
     """The bundle in a saved folder, or of a Megatron prefix, .bin or .idx; None for any other input."""
     if isinstance(given, dict) or len(given) > 1:
         if format == "megatron":
             raise UsageError("Megatron shards are loaded from one prefix. Join several with `databundle merge`.")
         return None
     if format == saved_bundles.FORMAT or (format is None and saved_bundles.is_bundle(given[0])):
-        return saved_bundles.load_bundle(given[0])
+        return saved_bundles.load_bundle(given[0], limit)
     if format == "megatron" or (format is None and is_shards(given[0])):
-        return load_shards(given[0])
+        return load_shards(given[0], limit)
     return None
 
 
@@ -211,7 +219,9 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
     check = partial(check_unchanged, [each.file for each in inputs])
     sample = None if options.all_columns else partial(_sample, inputs)
     origin = replace(origin, files=files, formats=formats, check_files=check, sample=sample)
-    return Recipe(plan(inputs), schema_of(fields), replace(origin, partitions_of=partial(_partitions_of, inputs)))
+    if "limit" not in (origin.arguments or {}):  # The first documents of some of the files would be other ones.
+        origin = replace(origin, partitions_of=partial(_partitions_of, inputs))
+    return Recipe(plan(inputs), schema_of(fields), origin)
 
 
 def _partitions_of(inputs: Sequence[Input], names: Sequence[str]) -> tuple[Partition, ...]:

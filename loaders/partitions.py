@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from databundle.arrays.batch import Batch, Source
 from databundle.base.addresses import is_remote
+from databundle.base.errors import UsageError
 from databundle.base.settings import batch_bytes, core_count, partition_bytes
 from databundle.loaders.blocks import lines_before
-from databundle.loaders.cutting import MAX_RECORDS, Entry, Kind, Options, Piece, Pieces, Scope, cut, grouped, read_ahead
+from databundle.loaders.cutting import (
+    MAX_RECORDS,
+    Entry,
+    Kind,
+    Options,
+    Parser,
+    Piece,
+    Pieces,
+    Scope,
+    cut,
+    grouped,
+    read_ahead,
+)
 from databundle.loaders.files import DOWNLOADS, File, is_web, open_file
 from databundle.loaders.formats.json_array import JSON
 from databundle.loaders.formats.jsonl import JSON_LINES
@@ -26,6 +40,16 @@ _DECOMPRESSING = {"zstd": 0.15, "gzip": 0.3, "xz": 0.5, "bz2": 0.8}
 _LEAST_RECORD_BYTES = 64
 
 
+class End(NamedTuple):
+    """Where in a file a limit on the documents is reached."""
+
+    start: int  # Of the range.
+    piece: int  # Among the range's `small_pieces`.
+    rows: int  # How many of that piece are wanted.
+    stored_bytes: int  # From the start of the file.
+    batch_bytes: int  # It decides where pieces are cut.
+
+
 class Input(NamedTuple):
     """A file and how to read it."""
 
@@ -34,6 +58,11 @@ class Input(NamedTuple):
     options: Options
     path: str = ""  # As in Entry.
     scope: Scope = Scope()
+    end: End | None = None
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.end.stored_bytes if self.end else self.file.size
 
 
 def plan(inputs: Sequence[Input]) -> tuple[Partition, ...]:
@@ -45,12 +74,22 @@ def plan(inputs: Sequence[Input]) -> tuple[Partition, ...]:
             partitions += (_Files(tuple(group), options) for group in groups)
             continue
         for each in run:
-            partitions += (_Range(each, start, start + size) for start in range(0, each.file.size, size))
+            partitions += (_Range(each, start, stop) for start, stop in ranges_of(each))
     return tuple(partitions)
 
 
+def ranges_of(each: Input) -> Iterator[tuple[int, int | None]]:
+    """The starts and stops of the parts of a file that are read alone. None is the file's end."""
+    size = partition_bytes()
+    if not _has_ranges(each, size):
+        yield 0, None
+        return
+    for start in range(0, each.end.start + 1 if each.end else each.file.size, size):
+        yield start, start + size if start + size < each.file.size else None
+
+
 def _has_ranges(each: Input, size: int) -> bool:
-    file, (format, compression, _), options, _, _ = each
+    file, (format, compression, _), options = each.file, each.kind, each.options
     if file.size <= size or compression or is_web(file.address):  # Many web servers ignore ranges.
         return False
     has_lines = format in (JSON_LINES, JSON) or (format == PLAIN_TEXT and options.split_docs == "line")
@@ -61,7 +100,7 @@ def _weight(batch: int, each: Input) -> int:
     """The likely size once read, and no less than what opening the file is worth."""
     packed = each.kind.compression or each.kind.format.seeks
     least = batch >> (5 if is_remote(each.file.address) else 12)
-    return max(each.file.size * (_USUAL_EXPANSION if packed else 1), least, 1)
+    return max(each.stored_bytes * (_USUAL_EXPANSION if packed else 1), least, 1)
 
 
 def _reading_share(batch: int, each: Input) -> float:
@@ -76,8 +115,28 @@ def _unlike(inputs: Sequence[Input], batch: int) -> Iterable[Input]:
     return {(id(each.kind), each.file.address[0], each.file.size < batch >> 5): each for each in inputs}.values()
 
 
-def _pieces(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
-    file, kind, options, path, scope = each
+def pieces_of(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
+    pieces = _all_pieces(each, start, stop)
+    return _up_to(each.end, pieces) if each.end and each.end.start == start else pieces
+
+
+def _up_to(end: End, pieces: Pieces) -> Pieces:
+    if end.batch_bytes != batch_bytes():
+        raise UsageError("DATABUNDLE_BATCH_BYTES has changed since the input was loaded with a limit. Load it again.")
+    with contextlib.closing(pieces):
+        for number, piece in enumerate(islice(small_pieces(pieces), end.piece + 1)):
+            if number == end.piece and piece.parser:
+                piece.parser, piece.divide = partial(_first_rows, piece.parser, end.rows), None
+            yield piece
+
+
+def _first_rows(parser: Parser, count: int, pieces: Sequence[Piece], options: Options) -> Batch:
+    batch = parser(pieces, replace(options, max_rows=count))
+    return replace(batch, rows=batch.rows[:count])
+
+
+def _all_pieces(each: Input, start: int, stop: int | None) -> Pieces:
+    file, kind, options, path, scope, _ = each
     source = Source(file.name)
     done, end = start, file.size if stop is None else stop
     with open_file(file, indexed=kind.format.seeks, compression=kind.compression) as stream:
@@ -137,12 +196,14 @@ def _records(pieces: Sequence[Piece]) -> int:
 
 def _shares(group: list[Piece]) -> Iterator[list[Piece]]:
     """A batch of very many records as several."""
-    pieces: list[Piece] = []
-    for piece in group:
+    return grouped(small_pieces(group), lambda piece: piece.records, MAX_RECORDS)
+
+
+def small_pieces(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    for piece in pieces:
         parts = list(piece.divide(piece)) if piece.divide and piece.records > MAX_RECORDS // 2 else [piece]
         parts[-1].stored_bytes = piece.stored_bytes
-        pieces += parts
-    return grouped(pieces, lambda piece: piece.records, MAX_RECORDS)
+        yield from parts
 
 
 class _Files(Partition):
@@ -151,26 +212,26 @@ class _Files(Partition):
     def __init__(self, inputs: tuple[Input, ...], options: Options) -> None:
         self._inputs = inputs
         self._options = options
-        self.stored_bytes = sum(each.file.size for each in inputs)
+        self.stored_bytes = sum(each.stored_bytes for each in inputs)
         batch = batch_bytes()
         self.reading_share = max(_reading_share(batch, each) for each in _unlike(inputs, batch))
 
     def chunks(self) -> Iterator[Chunk]:
         threads = max(core_count(), DOWNLOADS * is_remote(self._inputs[0].file.address))
-        pieces = read_ahead(self._inputs, partial(_weight, batch_bytes()), _pieces, threads)
+        pieces = read_ahead(self._inputs, partial(_weight, batch_bytes()), pieces_of, threads)
         return _chunks(pieces, self._options)
 
 
 class _Range(Partition):
     """The lines, row groups or members that begin in a range of a file's bytes."""
 
-    def __init__(self, each: Input, start: int, stop: int) -> None:
+    def __init__(self, each: Input, start: int, stop: int | None) -> None:
         self.input = each
         self.start = start
-        self._stop = stop if stop < each.file.size else None
-        self.stored_bytes = min(stop, each.file.size) - start
+        self._stop = stop
+        self.stored_bytes = min(stop or each.file.size, each.stored_bytes) - start
         self.reading_share = _reading_share(batch_bytes(), each)
         self.continues = start > 0 and not each.kind.format.seeks
 
     def chunks(self) -> Iterator[Chunk]:
-        return _chunks(_pieces(self.input, self.start, self._stop), self.input.options, self)
+        return _chunks(pieces_of(self.input, self.start, self._stop), self.input.options, self)

@@ -170,10 +170,10 @@ class RowBuilder:
         self._bad: list[BadRecord] = []
 
     def add_all(self, records: Iterable[tuple[Source, int, Any]]) -> "RowBuilder":
-        """Stops at the bad record that is one too many."""
+        """Stops at the bad record that is one too many, or at the last row that is wanted."""
         for source, line, record in records:
             self._add(source, line, record)
-            if len(self._bad) > self._options.max_errors:
+            if len(self._bad) > self._options.max_errors or len(self._rows) == self._options.max_rows:
                 break
         return self
 

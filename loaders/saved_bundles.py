@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from databundle.arrays.batch import Batch
 from databundle.base.addresses import is_remote
 from databundle.loaders.files import check_unchanged, list_folder
-from databundle.recipe.partition import InputFile
-from databundle.recipe.recipe import recipe_of, set_recipe
+from databundle.recipe.partition import InputFile, hold
+from databundle.recipe.recipe import Recipe, recipe_of, set_recipe
 from databundle.tables.bundle import DataBundle
 
 FORMAT = "bundle"
@@ -23,20 +24,33 @@ def is_bundle(address: str) -> bool:
     return any(Path(address).glob("data-" + "[0-9a-f]" * 32))
 
 
-def load_bundle(folder: str) -> DataBundle:
+def load_bundle(folder: str, limit: int | None) -> DataBundle:
     """Its saved files stand for its rows, so a run can resume, and be checked, without the steps that made them."""
     bundle = DataBundle.load(folder)
     listed = list_folder(f"{folder}/{json.loads(Path(folder, INDEX).read_bytes())['data']}", recursive=False)
     for number, dataset in enumerate(bundle.datasets.values()):
         files = [file for file in listed if os.path.basename(file.address).startswith(f"{number}-")]
-        recipe = recipe_of(dataset)
+        recipe = _first_rows(recipe_of(dataset), limit) if limit else recipe_of(dataset)
         origin = replace(
             recipe.origin,
             files=tuple(InputFile(file.name, file.size, file.fingerprint) for file in files),
             formats=(FORMAT,) * len(files),
-            arguments={"paths": folder, "format": FORMAT},
+            arguments={"paths": folder, "format": FORMAT} | ({"limit": limit} if limit else {}),
             applied=(),
             check_files=partial(check_unchanged, files),
         )
         set_recipe(dataset, replace(recipe, origin=origin))
     return bundle
+
+
+def _first_rows(recipe: Recipe, limit: int) -> Recipe:
+    """The first rows of a saved split. What was counted before the save is of the whole, so it does not come along."""
+    batches = recipe.source_batches() or []
+    if sum(map(len, batches)) <= limit:
+        return recipe
+    kept = []
+    for batch in filter(None, batches):
+        kept.append(Batch(batch.rows[:limit]))
+        if (limit := limit - len(batch)) <= 0:
+            break
+    return Recipe(hold(kept), recipe.schema, recipe.origin)

@@ -29,6 +29,7 @@ _OPTIONS = (
     "headers",
     "escape",
     "records_key",
+    "limit",
 )
 
 
@@ -44,6 +45,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     globs: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "GLOB"}
     group.add_argument("--include", **globs, help="in folders and archives, read only the files that match")
     group.add_argument("--exclude", **globs, help="leave out the files that match")
+    group.add_argument("--limit", metavar="N", help="read only the first N documents of each split, such as 10k")
     group.add_argument(
         "--format",
         help="jsonl, json, text, csv, tsv, rawtsv, parquet, arrow, dat, zip or tar, with .gz, .zst, .bz2 or .xz "

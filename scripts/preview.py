@@ -56,7 +56,9 @@ def dry_run(bundle: DataBundle, fields: Sequence[str]) -> Iterator[str]:
 def _plan(split: str, origin: Origin) -> str:
     formats = ", ".join(dict.fromkeys(origin.formats)) or (origin.arguments or {}).get("format", "no format")
     size = figures.size(sum(file.size for file in origin.files))
-    return f"{split}: {counted(len(origin.files), 'file')}, {size}, {formats}"
+    limit = (origin.arguments or {}).get("limit")
+    part = f"the first {counted(limit, 'document')} of " if limit else ""
+    return f"{split}: {part}{counted(len(origin.files), 'file')}, {size}, {formats}"
 
 
 def _first_documents(recipe: Recipe, fields: Sequence[str]) -> Iterator[str]:

@@ -143,7 +143,7 @@ def _read_again(places: Sequence[Place], readings: Sequence[Reading], field: str
 def _unchanged(file: str, readings: Sequence[Reading]) -> Recipe | None:
     for reading in readings:
         if file in reading["inputs"] and reading["load"]:
-            arguments: dict[str, Any] = {**reading["load"], "paths": {"train": file}, "columns": ()}
+            arguments: dict[str, Any] = {**reading["load"], "paths": {"train": file}, "columns": (), "limit": None}
             recipe = recipe_of(load(**arguments, on_error="skip", max_errors=2**62)["train"])
             then = reading["inputs"][file]
             if [now[1:] for now in recipe.origin.files] == [(then["size"], then["fingerprint"])]:

@@ -228,7 +228,8 @@ def _parse_piece(piece: Piece, options: Options) -> Batch:
     if bad:
         good = np.isin(np.arange(len(table)), list(bad), invert=True)
         columns, lines = {name: column.filter(good) for name, column in columns.items()}, lines[good]
-    return placed(columns, [piece.source], 0, lines, (bad[row] for row in sorted(bad)))
+    reported = (bad[row] for earlier, row in enumerate(sorted(bad)) if row - earlier < options.max_rows)
+    return placed(columns, [piece.source], 0, lines, reported)
 
 
 def _decoded(value: Any, key: str) -> Any:

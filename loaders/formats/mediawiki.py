@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from databundle.arrays.batch import Batch
+from databundle.arrays.batch import Batch, Source
 from databundle.base.errors import InputError
 from databundle.base.terminal import log, printable
 from databundle.loaders.blocks import text_blocks, with_head
@@ -87,14 +87,17 @@ def _drop_earlier_revisions(page: bytearray) -> int:
 
 
 def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
-    records, counts = [], Counter[str]()
-    for piece in pieces:
-        xml, namespaces, left_out = piece.data
-        counts.update(left_out)
-        for number, page in enumerate(xml.split(_CLOSE)[:-1], piece.first_line):
-            if record := _record(page, namespaces, counts, options):
-                records.append((piece.source, number, record))
-    batch = RowBuilder(options).add_all(records).batch()
+    counts = Counter[str]()
+
+    def records() -> Iterator[tuple[Source, int, object]]:
+        for piece in pieces:
+            xml, namespaces, left_out = piece.data
+            counts.update(left_out)
+            for number, page in enumerate(xml.split(_CLOSE)[:-1], piece.first_line):
+                if record := _record(page, namespaces, counts, options):
+                    yield piece.source, number, record
+
+    batch = RowBuilder(options).add_all(records()).batch()
     for what, count in counts.items():
         batch = batch.counted(what, count)
     return batch

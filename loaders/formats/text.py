@@ -129,6 +129,9 @@ def text_batch(
     if not is_valid_text(documents.view(TEXT)):
         valid = np.ones(len(documents), bool)
         for row, document in enumerate(documents):
+            if len(bad) > options.max_errors or row - len(bad) == options.max_rows:
+                valid[row:] = False
+                break
             try:
                 str(document.as_buffer(), "utf-8")
             except UnicodeDecodeError as error:
@@ -136,9 +139,6 @@ def text_batch(
                 if source.unit == "line":
                     line = max(line, 1) + error.object.count(b"\n", 0, error.start)
                 bad.append(BadRecord(source, line, *invalid_bytes(error, options).args))
-                if len(bad) > options.max_errors:
-                    valid[row:] = False
-                    break
         documents, source_of_row, lines = documents.filter(valid), source_of_row[valid], lines[valid]
     columns = dict.fromkeys(options.fields, pa.nulls(len(documents)))
     columns[dict(options.columns).get(options.lone_key, options.lone_key)] = documents.view(TEXT)

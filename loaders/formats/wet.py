@@ -61,22 +61,25 @@ def _no_header(source: Source, number: int) -> InputError:
 
 
 def _parse(pieces: Sequence[Piece], options: Options) -> Batch:
-    records, skipped = [], 0
-    for piece in pieces:
-        data, spans = piece.data
-        for number, span in enumerate(spans, piece.first_line):
-            kind = found[1].decode() if (found := _TYPE.search(data, *span[:2])) else "nameless"
-            if kind == "conversion":
-                records.append((piece.source, number, _record(data, span, options)))
-            elif kind == "warcinfo":
-                skipped += 1
-            else:
-                raise InputError(
-                    f"{piece.source.place(number)} is a {kind} record: WARC and WAT files hold raw responses and "
-                    "metadata, not text. Read the WET file of the same crawl, whose name ends in .warc.wet.gz. "
-                    "In a folder, leave out the others with --exclude '*.warc.gz' '*.wat.gz'."
-                )
-    return RowBuilder(options).add_all(records).batch().counted(INFO_RECORDS, skipped)
+    skipped: list[int] = []
+    records = (record for piece in pieces for record in _records(piece, skipped, options))
+    return RowBuilder(options).add_all(records).batch().counted(INFO_RECORDS, len(skipped))
+
+
+def _records(piece: Piece, skipped: list[int], options: Options) -> Iterator[tuple[Source, int, object]]:
+    data, spans = piece.data
+    for number, span in enumerate(spans, piece.first_line):
+        kind = found[1].decode() if (found := _TYPE.search(data, *span[:2])) else "nameless"
+        if kind == "conversion":
+            yield piece.source, number, _record(data, span, options)
+        elif kind == "warcinfo":
+            skipped.append(number)
+        else:
+            raise InputError(
+                f"{piece.source.place(number)} is a {kind} record: WARC and WAT files hold raw responses and "
+                "metadata, not text. Read the WET file of the same crawl, whose name ends in .warc.wet.gz. "
+                "In a folder, leave out the others with --exclude '*.warc.gz' '*.wat.gz'."
+            )
 
 
 def _record(data: bytearray, span: Span, options: Options) -> dict[str, str] | Refused:
