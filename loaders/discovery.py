@@ -1,12 +1,14 @@
 """From what the user typed to the files of each split."""
 
+import contextlib
 import difflib
 import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
@@ -24,6 +26,7 @@ from databundle.loaders.listing import Listing, Splits, unknown_format
 from databundle.loaders.listing import MissingInputError as MissingInputError
 from databundle.loaders.partitions import Input
 from databundle.recipe.partition import LeftOut
+from databundle.store.manifest import Places, read_manifest
 
 Path = str | os.PathLike[str]
 
@@ -167,7 +170,17 @@ class Finder:
     def _is_output(self, file: File) -> bool:
         if (prefix := self.output_prefix) is None or not file.address.startswith(prefix):
             return False
-        return bool(re.match(r"\.meta/|_[^/]*\.(bin|idx)$", file.address[len(prefix) :]))
+        is_surely = re.match(r"\.meta/|_[^/]*\.(bin|idx)$", file.address[len(prefix) :])
+        return bool(is_surely) or file.address in self._written
+
+    @cached_property
+    def _written(self) -> Collection[str]:
+        """Output may be named as data is, and only the manifest tells them apart."""
+        places = Places(self.output_prefix or "")
+        with contextlib.suppress(InputError):  # The run will report it, or replace it.
+            if manifest := read_manifest(places):
+                return places.files(manifest)
+        return ()
 
 
 def looked_up(each: Input) -> Input:

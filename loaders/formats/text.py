@@ -125,7 +125,7 @@ def text_batch(
             f"{sources[0].place()} is plain text, which cannot fill the several fields {list(options.required)}. "
             "If it is not plain text, pass --format."
         )
-    bad = []
+    bad: list[BadRecord] = []
     if not is_valid_text(documents.view(TEXT)):
         valid = np.ones(len(documents), bool)
         for row, document in enumerate(documents):

@@ -228,3 +228,11 @@ def test_csv_and_json_loaders(write):
     assert contents(JsonLoader().load(path), "z") == {"train": [0, None]}
     with pytest.raises(ValueError, match="line 2: There is no key 'y'"):
         JsonLoader({"y": None}).load(path)
+
+
+def test_output_that_is_named_like_data_is_not_read_back(cli, read, write, tmp_path):
+    write("data/web_2020.csv", "text\nkept\n")
+    command = ("preprocess", "--input", "data", "--tokenizer", "byte", "--output-format", "olmo")
+    assert not cli(*command, "--output-prefix", "data/web").status
+    assert list(tmp_path.glob("data/web_*.csv.gz"))
+    assert read("data", output_prefix="data/web").texts == ["kept"]
