@@ -6,14 +6,14 @@ python examples/train_tiny_gpt.py out/corpus
 
 import argparse
 import tempfile
-from itertools import chain, islice, repeat
+from itertools import islice
 from pathlib import Path
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from databundle import TokenWindows, inspect_shards, write_megatron
+from databundle import ResumableSampler, TokenWindows, inspect_shards, write
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Shuffle, Tokenize
 
@@ -39,8 +39,9 @@ def train(prefix: str, steps: int) -> None:
     torch.manual_seed(0)
     model = TinyGPT(inspect_shards(prefix)["vocab_size"])
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-    loader = DataLoader(TokenWindows(prefix, SEQ_LENGTH, seed=0), BATCH_SIZE)
-    for step, windows in enumerate(islice(chain.from_iterable(repeat(loader)), steps + 1)):
+    dataset = TokenWindows(prefix, SEQ_LENGTH)
+    loader = DataLoader(dataset, BATCH_SIZE, sampler=ResumableSampler(dataset, epochs=None))
+    for step, windows in enumerate(islice(loader, steps + 1)):
         loss = nn.functional.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
         optimizer.zero_grad()
         loss.backward()
@@ -58,5 +59,5 @@ if __name__ == "__main__":
         if not args.prefix:
             args.prefix = f"{scratch}/sample"
             recipe = Tokenize("byte") | AppendEOD() | Shuffle()
-            write_megatron(recipe.process(load(Path(__file__).with_name("sample.jsonl"))), args.prefix)
+            write(recipe.process(load(Path(__file__).with_name("sample.jsonl"))), args.prefix)
         train(args.prefix, args.steps)
