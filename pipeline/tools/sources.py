@@ -4,9 +4,9 @@ import json
 import math
 import operator
 import os
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,7 @@ import xxhash
 from databundle.arrays.ids import offsets_of
 from databundle.base.addresses import redact
 from databundle.base.errors import UsageError
+from databundle.formats.shard import Shard
 from databundle.tools.blend_order import BlendOrder
 from databundle.tools.permutation import permuted
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun, require_one_vocabulary
@@ -46,35 +47,39 @@ def require_same_ids(runs: Sequence[StoredRun], split: str | None) -> None:
         require_one_vocabulary(pairs, "join")
 
 
+def contents_of(sources: Sequence[Sequence[StoredRun]], split: str | None) -> str:
+    """What tells this data from other, wherever it lies. Without a manifest that is only its size."""
+    facts = [
+        [pair.dataset.num_tokens, *pair.files.values()]
+        for run in chain.from_iterable(sources)
+        for key in dict.fromkeys(pair.key for pair in run.pairs)
+        for pair in pairs_of(run, key, split)
+    ]
+    return _digest(facts)
+
+
+def _digest(facts: object) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(facts, sort_keys=True, default=int).encode())
+
+
 class Stream:
-    """Some pairs, as one run of tokens. It is pickled as their paths."""
+    """Some shards, as one run of tokens."""
 
-    def __init__(self, pairs: Sequence[StoredPair]) -> None:
-        self.pairs = pairs
-        self._edges = offsets_of([pair.dataset.num_tokens for pair in pairs])
-        self.num_tokens = int(self._edges[-1])
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self.shards = shards
+        self.edges = offsets_of([shard.num_tokens for shard in shards])
+        self.num_tokens = int(self.edges[-1])
+        self.name = posixpath.basename(shards[0].path) + " and the shards after it" * (len(shards) > 1)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ([replace(pair) for pair in self.pairs],)  # A copy has opened no file.
-
-    @property
-    def name(self) -> str:
-        return self.pairs[0].name + " and the shards after it" * (len(self.pairs) > 1)
-
-    @property
-    def contents(self) -> list[object]:
-        """What tells these tokens from others, wherever they lie. Without a manifest that is only their number."""
-        return [[pair.dataset.num_tokens, *pair.files.values()] for pair in self.pairs]
-
-    def pieces(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """For each pair that a range touches: its number, and the start and stop within it."""
-        first, last = np.searchsorted(self._edges, [start, stop - 1], side="right") - 1
+    def pieces(self, start: int, stop: int) -> Iterator[tuple[Shard, int, int]]:
+        """Each shard that a range touches, with the start and stop within it."""
+        first, last = np.searchsorted(self.edges, [start, stop - 1], side="right") - 1
         for number in range(first, last + 1):
-            begin, end = self._edges[number : number + 2].tolist()
-            yield number, max(start, begin) - begin, min(stop, end) - begin
+            begin, end = self.edges[number : number + 2].tolist()
+            yield self.shards[number], max(start, begin) - begin, min(stop, end) - begin
 
     def tokens(self, start: int, stop: int) -> npt.NDArray[np.int64]:
-        pieces = [self.pairs[number].dataset.tokens(begin, end) for number, begin, end in self.pieces(start, stop)]
+        pieces = [shard.tokens(begin, end) for shard, begin, end in self.pieces(start, stop)]
         return np.concatenate(pieces, dtype=np.int64)
 
 
@@ -97,6 +102,5 @@ class Mix:
         epoch, place = divmod(taken, self._sizes[source])
         return source, int(permuted(np.array([place]), self._sizes[source], seed, epoch)[0])
 
-    def fingerprint(self, streams: Sequence[Stream], *settings: object) -> str:
-        facts = [self._weights, [stream.contents for stream in streams], settings]
-        return xxhash.xxh3_64_hexdigest(json.dumps(facts, sort_keys=True, default=int).encode())
+    def fingerprint(self, *settings: object) -> str:
+        return _digest([self._weights, *settings])

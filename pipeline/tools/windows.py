@@ -4,7 +4,7 @@ import numpy as np
 import numpy.typing as npt
 
 from databundle.base.errors import UsageError
-from databundle.tools.sources import Mix, Prefixes, Stream, open_sources, pairs_of, require_same_ids
+from databundle.tools.sources import Mix, Prefixes, Stream, contents_of, open_sources, pairs_of, require_same_ids
 
 
 class TokenWindows:
@@ -21,12 +21,13 @@ class TokenWindows:
         sources = open_sources(prefixes)
         require_same_ids([run for runs in sources for run in runs], split)
         self._streams = [
-            Stream([pair for run in runs for pair in pairs_of(run, run.only_key(), split)]) for runs in sources
+            Stream([pair.dataset for run in runs for pair in pairs_of(run, run.only_key(), split)]) for runs in sources
         ]
         for stream in self._streams:
             if not 0 < seq_length <= (labels := stream.num_tokens - 1):
                 raise UsageError(f"seq_length is {seq_length}, but must be from 1 to {labels} for {stream.name}.")
         self._mix = Mix(prefixes, [(stream.num_tokens - 1) // seq_length for stream in self._streams])
+        self._contents = contents_of(sources, split)
         self.seq_length = seq_length
         self.seed = seed
 
@@ -40,4 +41,4 @@ class TokenWindows:
     @property
     def fingerprint(self) -> str:
         """It changes with the data, the weights, the length and the seed, but not when a run is moved."""
-        return self._mix.fingerprint(self._streams, "windows", self.seq_length, self.seed)
+        return self._mix.fingerprint(self._contents, "windows", self.seq_length, self.seed)

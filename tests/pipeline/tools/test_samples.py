@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from databundle import DataBundle, DataBundleError, DataSet, ResumableSampler, TokenSamples, TokenWindows, merge, write
-from databundle.pipes import AppendEOD, Pack, Pad, Shard, Shuffle, Tokenize
+from databundle.formats.catalog import WRITERS
+from databundle.pipes import AppendEOD, Pack, Pad, Shard, Shuffle, Tokenize, Truncate
 
 EOD = 256
 TEXTS = [chr(65 + n) * (1 + n * 7 % 23) for n in range(30)] + ["long " * 20]
-FORMATS = ["megatron"]
+FORMATS = list(WRITERS)
 
 
 @pytest.fixture(autouse=True)
@@ -82,17 +83,18 @@ def test_packed_rows_are_the_samples_even_if_the_pad_is_a_token_of_the_text(form
         assert as_lists(sample) == {"input_ids": row["input_ids"], "labels": labels}
 
 
-@pytest.mark.parametrize("pipes", [[], [Shuffle(), Pack(16, "best-fit")]], ids=["unpacked", "packed"])
+@pytest.mark.parametrize("format", ["megatron", "olmo"])
+@pytest.mark.parametrize("pipes", [[Truncate(50)], [Shuffle(), Pack(16, "best-fit")]], ids=["unpacked", "packed"])
 @pytest.mark.parametrize(
     "per_token",
     [
         {"labels": lambda ids: [n if n % 2 else -100 for n in ids]},
-        {"loss_mask": lambda ids: [n % 2 for n in ids], "token_type_ids": lambda ids: [0] * len(ids)},
+        {"loss_mask": lambda ids: [n % 2 for n in ids]},
     ],
     ids=["labels", "loss_mask"],
 )
-def test_only_what_the_run_marks_is_learned(pipes, per_token):
-    made("a", *pipes, Shard(90), per_token=per_token, eod=False)
+def test_only_what_the_run_marks_is_learned(pipes, per_token, format):
+    made("a", *pipes, Shard(90), per_token=per_token, eod=False, format=format)
     made("b", *pipes, eod=False)
     for marked, whole in zip(TokenSamples("a", 16), TokenSamples("b", 16), strict=True):
         assert as_lists(marked) == as_lists(whole | {"labels": np.where(whole["labels"] % 2, whole["labels"], -100)})
@@ -104,6 +106,22 @@ def test_a_mix_of_packed_and_unpacked_runs():
     mix = list(map(as_lists, TokenSamples({"a": 2, "b": 1}, seed=3)))
     assert mix[1::3] == list(map(as_lists, TokenSamples("b", 8, seed=3)))
     assert [each for n, each in enumerate(mix) if n % 3 != 1] == list(map(as_lists, TokenSamples("a", seed=3)))
+
+
+def test_a_mix_of_formats_is_that_of_megatrons_pairs():
+    for format in FORMATS:
+        made(f"{format}/a", format=format)
+    mixed = TokenWindows({f"{format}/a": 1 + n for n, format in enumerate(FORMATS)}, 64)
+    same = TokenWindows({"./" * n + "megatron/a": 1 + n for n in range(len(FORMATS))}, 64)
+    np.testing.assert_array_equal(list(mixed), list(same))
+
+
+def test_the_provenance_of_other_rows_is_refused():
+    made("a", Pack(16))
+    made("b", Pack(8))
+    Path("a.meta/provenance/a_text_document.parquet").replace("b.meta/provenance/b_text_document.parquet")
+    with pytest.raises(DataBundleError, match="does not describe"):
+        TokenSamples("b")
 
 
 def test_merged_rows_and_pairs_without_a_manifest():
@@ -170,7 +188,11 @@ def test_a_saved_state_resumes_moved_data_and_refuses_other_data(kind):
     state = ResumableSampler(kind({"old/a": 1, "b": 1}, 8)).state(2)
     Path("old").rename("new")
     assert ResumableSampler(kind({"new/a": 1, "b": 1}, 8), start=state).start == 2
-    for other in [kind({"b": 1, "new/a": 1}, 8), kind({"new/a": 1, "b": 1}, 8, seed=1), kind({"new/a": 1, "b": 1.01}, 8)]:
+    for other in [
+        kind({"b": 1, "new/a": 1}, 8),
+        kind({"new/a": 1, "b": 1}, 8, seed=1),
+        kind({"new/a": 1, "b": 1.01}, 8),
+    ]:
         with pytest.raises(DataBundleError, match="fingerprint of the data"):
             ResumableSampler(other, start=state)
 
