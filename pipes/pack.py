@@ -2,8 +2,8 @@
 
 from databundle.base.errors import UsageError
 from databundle.pipes.pipe import Pipe, change_recipes, having
-from databundle.pipes.sequences import followers_of
 from databundle.pipes.special_ids import choose_pad_id
+from databundle.recipe.followers import followers_of
 from databundle.recipe.moves import Packing
 from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.tables.bundle import DataBundle

@@ -10,17 +10,16 @@ import pyarrow as pa
 
 from databundle.arrays.batch import Batch
 from databundle.arrays.ids import Offsets
-from databundle.arrays.per_token import extended, runs_parallel, values_beside
+from databundle.arrays.per_token import extended, values_beside
 from databundle.arrays.ragged import Ragged
-from databundle.arrays.schema import FOLLOWING, IDS, PER_TOKEN, Field, Parallel, Schema, followers
+from databundle.arrays.schema import FOLLOWING, IDS, Field, Parallel, Schema
 from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
-from databundle.recipe import reading
+from databundle.recipe.followers import followers_of
 from databundle.recipe.recipe import Recipe
 from databundle.recipe.steps import Stage
 
 ADDED = -1  # Among the old positions of the new tokens.
-_ROWS_COMPARED = 64
 
 
 class Target(NamedTuple):
@@ -39,18 +38,6 @@ class Target(NamedTuple):
 
     def promising(self, **promises: Any) -> "Target":
         return self._replace(field=replace(self.field, **promises))
-
-
-def followers_of(recipe: Recipe, ids: str) -> dict[str, Parallel]:
-    """The fields that run parallel to some ids. For those that only have the name for it, the first rows decide."""
-    known = followers(recipe.schema, ids)
-    named = [name for name, field in recipe.schema.items() if name in PER_TOKEN and not field.parallel]
-    named = [name for name in named if recipe.schema[name].kind != IDS and ids not in PER_TOKEN]
-    sample = reading.first_rows(recipe, _ROWS_COMPARED) if named else []
-    for name in named if sample else ():
-        if all(name in batch and ids in batch and runs_parallel(batch, name, ids) for batch in sample):
-            known[name] = Parallel(ids, name, PER_TOKEN[name])
-    return known
 
 
 def leader_of(recipe: Recipe, name: str) -> Field | None:

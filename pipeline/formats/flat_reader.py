@@ -19,22 +19,12 @@ from databundle.store.provenance import read_provenance
 _REMEDY = "Copy it again, or write the run again."
 
 
-class FlatShard:
-    """`header` is what the file must hold before its ids."""
+class TracedShard:
+    """The documents of a shard with no index. With a `row_length`, all are that long."""
 
-    def __init__(
-        self, path: str, extension: str, header: bytes, dtype: np.dtype[Any], record: Pair, provenance: str
-    ) -> None:
-        self._arguments = (path, extension, header, dtype, record, provenance)
+    def __init__(self, path: str, dtype: np.dtype[Any], record: Pair, provenance: str, row_length: int | None) -> None:
         self.path, self.dtype, self.num_documents, self.num_tokens = path, dtype, record["documents"], record["tokens"]
-        self._row_length, self._provenance = record["promises"]["packed_length"], provenance
-        file, expected = path + extension, len(header) + self.num_tokens * dtype.itemsize
-        if (size := storage.size(file)) != expected:
-            found = "is missing" if size is None else f"has {size:,} bytes, but its manifest describes {expected:,}"
-            raise InputError(f"{redact(file)} {found}. {_REMEDY}")
-        if header and storage.read(file, 0, len(header)) != header:
-            raise InputError(f"The header of {redact(file)} is damaged. {_REMEDY}")
-        self._file = TokenFile(file, dtype, len(header))
+        self._row_length, self._provenance = row_length, provenance
 
     @cached_property
     def _edges(self) -> Offsets:
@@ -50,18 +40,35 @@ class FlatShard:
             raise misfit
         return offsets_of(lengths)
 
-    def tokens(self, start: int, stop: int) -> Ids:
-        return self._file.read(start, stop)
-
-    def gather(self, starts: Offsets, lengths: Offsets) -> Ids:
-        return self._file.gather(starts, lengths)
-
     def document_starts(self, numbers: npt.ArrayLike) -> Offsets:
         starts: Offsets = self._edges[np.asarray(numbers)]
         return starts
 
     def document_at(self, token_offset: int) -> int:
         return int(np.searchsorted(self._edges, token_offset, side="right")) - 1
+
+
+class FlatShard(TracedShard):
+    """`header` is what the file must hold before its ids."""
+
+    def __init__(
+        self, path: str, extension: str, header: bytes, dtype: np.dtype[Any], record: Pair, provenance: str
+    ) -> None:
+        self._arguments = (path, extension, header, dtype, record, provenance)
+        super().__init__(path, dtype, record, provenance, record["promises"]["packed_length"])
+        file, expected = path + extension, len(header) + self.num_tokens * dtype.itemsize
+        if (size := storage.size(file)) != expected:
+            found = "is missing" if size is None else f"has {size:,} bytes, but its manifest describes {expected:,}"
+            raise InputError(f"{redact(file)} {found}. {_REMEDY}")
+        if header and storage.read(file, 0, len(header)) != header:
+            raise InputError(f"The header of {redact(file)} is damaged. {_REMEDY}")
+        self._file = TokenFile(file, dtype, len(header))
+
+    def tokens(self, start: int, stop: int) -> Ids:
+        return self._file.read(start, stop)
+
+    def gather(self, starts: Offsets, lengths: Offsets) -> Ids:
+        return self._file.gather(starts, lengths)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments

@@ -154,14 +154,14 @@ class PairPlan:
         return PairPlan(self.folder, self.label, blocks, files, sources, self.ready)
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """A batch's worth of a plan."""
 
     spans: Spans
     token_files: Mapping[int, str]
 
 
-def _fetched(label: Label, open_file: Callable[[str], TokenFile], piece: _Piece) -> tuple[Ids, npt.NDArray[np.uint32]]:
+def fetched(label: Label, open_file: Callable[[str], TokenFile], piece: Piece) -> tuple[Ids, npt.NDArray[np.uint32]]:
     """The ids of a piece, checked against their checkpoints, and the sum of each span."""
     spans, files = piece
 
@@ -177,12 +177,10 @@ def _fetched(label: Label, open_file: Callable[[str], TokenFile], piece: _Piece)
     return ids, sums
 
 
-def _pieces(block: tuple[Spans, Mapping[int, str]]) -> Iterator[_Piece]:
+def _pieces(block: tuple[Spans, Mapping[int, str]]) -> Iterator[Piece]:
     spans, files = block
     for piece in batch_sized(spans, np.arange(len(spans))):
-        yield _Piece(
-            piece, {number: files[number] for number in np.unique(piece["file"]).tolist() if number != PADDING}
-        )
+        yield Piece(piece, {number: files[number] for number in np.unique(piece["file"]).tolist() if number != PADDING})
 
 
 def assemble(plan: PairPlan, executor: Executor | None = None) -> Staged:
@@ -190,7 +188,7 @@ def assemble(plan: PairPlan, executor: Executor | None = None) -> Staged:
     label, executor = plan.label, executor if executor and not plan.ready else InCaller()
     open_file = functools.lru_cache(_MAPPED_FILES)(lambda address: TokenFile(address, label.dtype))
     with (
-        executor.lanes(functools.partial(_fetched, label, open_file), _pieces, lambda _: batch_bytes(), 1) as (lane,),
+        executor.lanes(functools.partial(fetched, label, open_file), _pieces, lambda _: batch_bytes(), 1) as (lane,),
         PairWriter(plan.folder, label, plan.ready, lane) as writer,
     ):
         blocks = plan.blocks

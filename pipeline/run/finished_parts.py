@@ -8,6 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
+import pyarrow as pa
 
 from databundle.arrays.batch import DROPPED, READ, BadRecord, Counts
 from databundle.base.errors import UnsoundWorkError
@@ -20,7 +21,8 @@ from databundle.run.assembly import Label, PairPlan
 from databundle.run.flattening import WRITTEN
 from databundle.run.job import Job, SharedPass, promises_of
 from databundle.run.parts import Names, Part, Parts
-from databundle.store.manifest import KeyCounts, Places
+from databundle.run.row_assembly import RowQueue, RowsPlan, row_groups
+from databundle.store.manifest import VALUES, KeyCounts, Places
 from databundle.tokenizers.loading import name_for_transformers
 
 
@@ -49,14 +51,18 @@ def _encode_bad_record(record: BadRecord) -> dict[str, object]:
     return {**place, "line": record.line, "reason": record.reason, "detail": record.detail}
 
 
-def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCounts:
+def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str, *, of_records: bool = True) -> KeyCounts:
     counts: Counter[str] = Counter()
     for one_pass, its_parts in zip(job.passes, parts, strict=True):
         total: Counts = Counter()
         for part in its_parts:
             total.update(part.counts)
         # Counts of the text field, such as ftfy's, belong to the ids that were made from it.
-        owners = {"", field, *(recipe.schema[field].text for recipe in one_pass.splits.values())}
+        owners = {
+            "" if of_records else field,
+            field,
+            *(recipe.schema[field].text for recipe in one_pass.splits.values()),
+        }
         for (owner, what), count in total.items():
             if owner in owners:
                 counts[what] += count
@@ -70,11 +76,30 @@ def count_key(job: Job, parts: Sequence[Sequence[Part]], field: str) -> KeyCount
     return {"records_read": read, "written": written, "dropped": dropped, "other": other}
 
 
+def count_columns(job: Job, parts: Sequence[Sequence[Part]]) -> dict[str, int]:
+    """What was changed in the ids or text of the columns that are no key."""
+    counts: Counter[str] = Counter()
+    for column in job.run.get("columns", [])[1:]:
+        if "follows" not in column and column.get("holds") != VALUES:
+            other = count_key(job, parts, column["field"], of_records=False)["other"]
+            counts.update({f"{what} ({column['name']})": count for what, count in other.items()})
+    return counts
+
+
 def plan_pairs(
-    job: Job, one_pass: SharedPass, store: Parts, parts: Sequence[Part], places: Places, staging: str
-) -> Iterator[PairPlan]:
-    """A plan for each pair of a pass. Draw the blocks of one shard's plan before asking for the next."""
-    names = Names()
+    job: Job,
+    one_pass: SharedPass,
+    store: Parts,
+    parts: Sequence[Part],
+    places: Places,
+    staging: str,
+    schema: pa.Schema | None,
+) -> Iterator[PairPlan | RowsPlan]:
+    """A plan for each pair of a pass. Draw the blocks of one shard's plan before asking for the next.
+
+    `schema` is that of the rows, for a format that has them.
+    """
+    names, columns = Names(), job.run.get("columns", [])
 
     @cache
     def spans_for_all_splits(number: int, width: int) -> list[Spans]:
@@ -105,12 +130,20 @@ def plan_pairs(
             if "masked" in described and promises["pad_id"] is not None:
                 promises["pad_id"] = 0
             tokenizer = name_for_transformers(described["tokenizer"] or "") or described["tokenizer"]
+            others = [
+                RowQueue(route.plan(spans(route, index, np.dtype(column["dtype"]).itemsize)))
+                for index, column in enumerate(columns[1:], 1)
+            ]
             for shard, its_blocks in shards:
                 name = writer.shard_name(
                     places.stem, split if job.names_splits else None, shard, key, described["level"]
                 )
                 label = Label(name, split, key, dtype, promises, writer, tokenizer)
-                yield PairPlan(staging, label, its_blocks, names.files, names.sources, ready)
+                if schema is None:
+                    yield PairPlan(staging, label, its_blocks, names.files, names.sources, ready)
+                else:
+                    groups = row_groups(its_blocks, others, columns)
+                    yield RowsPlan(staging, label, columns, schema, groups, names.files, names.sources)
 
 
 def _has_documents(block: Spans) -> bool:

@@ -4,17 +4,21 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+import pyarrow as pa
+
 from databundle.arrays.ids import PADDED, TRUNCATED
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError, UsageError
 from databundle.base.terminal import log, progress_bar
+from databundle.formats.rows import RowWriter
 from databundle.run.appending import summed
 from databundle.run.checkpoints import Checkpoints
+from databundle.run.column_types import fitted, schema_of_rows
 from databundle.run.dropped import DroppedList, drops_of_bad
-from databundle.run.finished_parts import count_key, list_bad_records, number_lines, plan_pairs
+from databundle.run.finished_parts import count_columns, count_key, list_bad_records, number_lines, plan_pairs
 from databundle.run.job import Job
-from databundle.run.parts import Parts
+from databundle.run.parts import Part, Parts
 from databundle.run.runners import Runner
 from databundle.run.summary import BAD_RECORDS
 from databundle.store.commit import Sidecars, Staged, StagedFile
@@ -35,6 +39,7 @@ def finish(
     ):
         raise UnavailableError(f"Checkpoints have gone from {redact(checkpoints.folder)}. Run the same command again.")
     counts = {key: count_key(job, parts, described["field"]) for key, described in job.run["keys"].items()}
+    next(iter(counts.values()))["other"] |= count_columns(job, parts)
     totals = summed(job.grows["counts"], counts) if job.grows else counts
     if bad and not any(each["written"] for each in totals.values()):
         place = bad[0].source.place(bad[0].line)
@@ -46,9 +51,10 @@ def finish(
     drops = chain(drops_of_bad(bad), *map(Parts.drops, checkpoints.parts, parts))
     dropped = DroppedList(drops, counts, checkpoints.staging)
     dropped.refuse_if_filtered_away(totals)
+    schema = _schema(job, parts, places)
     with progress_bar(None, "assembling", unit=" tokens", show=show) as bar:
         for one_pass, store, its_parts in zip(job.passes, checkpoints.parts, parts, strict=True):
-            plans = plan_pairs(job, one_pass, store, its_parts, places, checkpoints.staging)
+            plans = plan_pairs(job, one_pass, store, its_parts, places, checkpoints.staging, schema)
             sharded = all(recipe.shard_size for recipe in one_pass.splits.values())
             with _sparing_other_passes(job, store):
                 for each in runner.assemble(plans, one_pass.flattened.stored_bytes, sharded=sharded):
@@ -65,6 +71,17 @@ def finish(
         manifest["dropped"] = dropped.losses
     listed = {DROPPED_LIST: dropped.file} if dropped.file else {}
     return manifest, staged, {**sidecars, **listed, **_stored_keys(job)}, dropped.warnings(staged)
+
+
+def _schema(job: Job, parts: Sequence[Sequence[Part]], places: Places) -> pa.Schema | None:
+    """Of the rows, for a format that has them."""
+    if not isinstance(writer := job.writer, RowWriter):
+        return None
+    schema = schema_of_rows(columns := job.run["columns"], (part.counts for its in parts for part in its))
+    if job.grows and (earlier := writer.stored_schema(places.pair(job.grows["pairs"][0]["name"]))):
+        schema = fitted(schema, earlier, columns)
+    writer.warn_of_types(schema)
+    return schema
 
 
 def _stored_keys(job: Job) -> dict[str, StagedFile]:
@@ -111,7 +128,8 @@ def _percentage(part: int, whole: int) -> str:
 
 def warn_of_special_strings(manifest: Manifest) -> None:
     pipes = [pipe for reading in manifest["run"]["readings"] for pipe in reading["pipes"]]
-    found = sum(counts["other"].get(SPECIAL_STRINGS_FOUND, 0) for counts in manifest["counts"].values())
+    counts = [count for each in manifest["counts"].values() for count in each["other"].items()]
+    found = sum(number for what, number in counts if what.startswith(SPECIAL_STRINGS_FOUND))
     if found and not any(pipe.get("arguments", {}).get("special_strings") == "text" for pipe in pipes):
         log.warning(
             "The text spells a special token %s time(s), and each became that token's id. "

@@ -10,16 +10,18 @@ import pyarrow as pa
 from databundle.arrays.batch import DOCUMENTS, DROPPED, EMPTY, LINE, SIDE, SOURCE, Batch
 from databundle.arrays.drops import Cause
 from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.arrays.json_cells import CellType, json_of
 from databundle.arrays.per_token import values_beside
-from databundle.arrays.ragged import Mask
-from databundle.arrays.schema import IDS, Field, Schema
+from databundle.arrays.ragged import Mask, Ragged, texts_of
+from databundle.arrays.schema import IDS, Field, Parallel, Schema
 from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import InputError, RowError
 from databundle.layout.pieces import spans_of_pieces
 from databundle.layout.spans import id_sums, spans_of
 from databundle.layout.token_file import gather
 from databundle.recipe.steps import Stage
-from databundle.store.manifest import Key, as_stored
+from databundle.run.column_types import noting_type
+from databundle.store.manifest import VALUES, Key, as_stored
 
 WRITTEN = "written"  # Counted for each side of a split, as "written 0".
 # Rows that were packed and then rewritten, so that the documents in them cannot be told apart.
@@ -34,15 +36,18 @@ class Flatten(Stage):
     is_light = True
 
     def __init__(self, keys: Sequence[Key], schema: Schema, side: int | None, *, before_pack: bool) -> None:
-        self._keys = [(key, schema[key["field"]]) for key in keys]
+        self._keys = [(key, _as_follower(key, schema[key["field"]])) for key in keys]
         self._side = side
         self._before_pack = before_pack
 
     def __call__(self, batch: Batch) -> Batch:
-        fields = [_tokens_of(batch, key, field) for key, field in self._keys]
+        fields = []
+        for key, field in self._keys:
+            batch, tokens = _bytes_of(batch, key) if "holds" in key and len(batch) else (batch, None)
+            fields.append(tokens or _tokens_of(batch, key, field))
         fields = [
-            tokens if field.kind == IDS else self._shadowing(tokens, fields)
-            for (_, field), tokens in zip(self._keys, fields, strict=True)
+            tokens if field.kind == IDS or "holds" in key else self._shadowing(tokens, fields)
+            for (key, field), tokens in zip(self._keys, fields, strict=True)
         ]
         kept = np.any([tokens.fates != Fate.DROP for tokens in fields], axis=0)
         sides = batch[SIDE].to_numpy() if SIDE in batch else np.full(len(batch), self._side or 0, np.int8)
@@ -53,7 +58,8 @@ class Flatten(Stage):
                 (spans, rows), ids = spans_of_pieces(batch, name, field.packed_length), tokens.ids
             else:
                 empty = kept & (tokens.fates == Fate.DROP)
-                spans, rows, ids = _spans_of_documents(batch, _with_sequences(tokens, empty, field.eod), empty)
+                whole = kept if "holds" in key else empty  # A list of texts keeps its empty ones.
+                spans, rows, ids = _spans_of_documents(batch, _with_sequences(tokens, empty, field.eod), whole)
                 batch = batch.counted(_KEPT_EMPTY, empty.sum(), name)
                 batch = batch.counted(UNTRACED_ROWS, kept.sum() * (DOCUMENTS in batch), name)
             ids = as_stored(key, ids).astype(key["dtype"], copy=False)
@@ -75,6 +81,28 @@ class Flatten(Stage):
                 as_long = np.diff(ids.row_offsets) == np.diff(tokens.row_offsets)
                 fates = np.where(as_long & (ids.fates == Fate.DROP), ids.fates, fates)
         return replace(tokens, fates=fates)
+
+
+def _as_follower(key: Key, field: Field) -> Field:
+    """No pipe may have needed to know that it is one."""
+    if field.parallel or "follows" not in key:
+        return field
+    return replace(field, parallel=Parallel.by_name(key["field"], key["follows"]))
+
+
+def _bytes_of(batch: Batch, key: Key) -> tuple[Batch, Tokens]:
+    """Text, or values as JSON, with their type noted. A value is no reason to write a document."""
+    name = key["field"]
+    if key["holds"] == VALUES:
+        texts, documents = json_of(column := batch.column(name), name), None
+        batch = noting_type(batch, name, CellType.of(column, texts))
+    else:
+        texts, documents = texts_of(batch.column(name), name)
+        batch = batch if documents is None else noting_type(batch, name, CellType(pa.list_(pa.string())))
+    data = Ragged.of_arrow(texts)
+    sizes = np.diff(data.offsets if documents is None else data.offsets[documents])
+    fates = np.where((sizes > 0) & (key["holds"] != VALUES), Fate.WRITE, Fate.DROP).astype(np.int8)
+    return batch, Tokens(data.values, data.offsets, documents, fates, sizes)
 
 
 def _tokens_of(batch: Batch, key: Key, field: Field) -> Tokens:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
+from operator import methodcaller
 from typing import Any
 
 from databundle.base import storage
@@ -19,10 +20,12 @@ from databundle.recipe.scans import Decision
 from databundle.run.assembly import PairPlan, assemble
 from databundle.run.part_writing import PartWriting
 from databundle.run.parts import Part, Parts
+from databundle.run.row_assembly import RowsPlan, assemble_rows
 from databundle.store.commit import Staged
 from databundle.store.lease import WHOLE_RUN
 
 Advance = Callable[[int], Any]
+Plan = PairPlan | RowsPlan
 
 
 class Runner:
@@ -70,17 +73,17 @@ class Runner:
             if (skipped := skipped + bad) > flattened.max_errors:
                 return  # The caller finds the record that was one too many.
 
-    def assemble(self, plans: Iterable[PairPlan], stored_bytes: int, *, sharded: bool) -> Iterator[Staged]:
+    def assemble(self, plans: Iterable[Plan], stored_bytes: int, *, sharded: bool) -> Iterator[Staged]:
         executor = choose(self._workers, Needs(bytes_to_small_results=stored_bytes), self._cluster)
         if sharded or self._cluster:
-            return executor.map(assemble, map(PairPlan.detached, plans), weight=PairPlan.nbytes)
+            return executor.map(_assemble, (plan.detached() for plan in plans), weight=methodcaller("nbytes"))
         return self._assemble_whole(plans, executor)
 
-    def _assemble_whole(self, plans: Iterable[PairPlan], executor: Executor) -> Iterator[Staged]:
+    def _assemble_whole(self, plans: Iterable[Plan], executor: Executor) -> Iterator[Staged]:
         """The plan of a whole split may be larger than memory, so it is drawn while the pair is written."""
-        for is_ready, group in groupby(plans, lambda plan: plan.ready is not None):
+        for is_ready, group in groupby(plans, lambda plan: isinstance(plan, PairPlan) and plan.ready is not None):
             if not is_ready:
-                yield from (assemble(plan, executor) for plan in group)
+                yield from (_assemble(plan, executor, choose(self._workers)) for plan in group)
                 continue
             ready = list(group)  # A forked worker inherits them undrawn.
             yield from executor.map(partial(_assemble_one_of, ready), range(len(ready)))
@@ -92,8 +95,13 @@ def open_runner(executor: str, ray_address: str | None, workers: int | None, nam
         yield Runner(workers, name, cluster)
 
 
-def _assemble_one_of(plans: list[PairPlan], number: int) -> Staged:
-    return assemble(plans[number])
+def _assemble(plan: Plan, executor: Executor | None = None, threads: Executor | None = None) -> Staged:
+    """Arrow encodes rows without the GIL, and they would be costly to send between processes."""
+    return assemble(plan, executor) if isinstance(plan, PairPlan) else assemble_rows(plan, threads)
+
+
+def _assemble_one_of(plans: list[Plan], number: int) -> Staged:
+    return _assemble(plans[number])
 
 
 def _missing(addresses: list[str]) -> str | None:

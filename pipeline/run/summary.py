@@ -74,17 +74,22 @@ class Written:
         counts, described = self.manifest["counts"][key], self.manifest["run"]["keys"][key]
         tokens, padding = sum(pair["tokens"] for pair in pairs), sum(pair["padding"] for pair in pairs)
         other = counts["other"]
-        vocabulary = ", ".join(filter(None, [described["tokenizer"], described["dtype"]]))
-        rows = [("Documents", f"{counts['written']:,}"), ("Tokens", f"{tokens:,} ({vocabulary})")]
-        if text_bytes := sum(pair["text_bytes"] for pair in pairs):
+        in_rows, unit = "columns" in self.manifest["run"], "bytes" if "holds" in described else "tokens"
+        vocabulary = ", ".join(filter(None, [described["tokenizer"], "int32" if in_rows else described["dtype"]]))
+        size = ("Text", counted(tokens, "byte")) if "holds" in described else ("Tokens", f"{tokens:,} ({vocabulary})")
+        rows = [("Documents", f"{counts['written']:,}"), size]
+        if "holds" not in described and (text_bytes := sum(pair["text_bytes"] for pair in pairs)):
             encoded = tokens - padding - other.get(PADDED, 0) + other.get(TRUNCATED, 0)
             rows.append(("Bytes a token", f"{text_bytes / encoded:.2f}"))
-        if length := pairs[0]["promises"]["packed_length"]:
+        if (length := pairs[0]["promises"]["packed_length"]) and in_rows:
+            count = sum(pair["documents"] for pair in pairs)
+            rows.append(("Packed", f"{count:,} rows of up to {length:,}, {tokens / count / length:.2%} full"))
+        elif length:
             kept = f"{tokens - padding:,} tokens kept, {padding:,} padded ({padding / tokens:.2%})"
             rows.append(("Packed", f"{tokens // length:,} rows of {length:,}: {kept}"))
         for split in dict.fromkeys(pair["split"] for pair in pairs) if len(pairs) > 1 else ():
             shards = [pair["tokens"] for pair in pairs if pair["split"] == split]
-            rows.append((f"  {split} ", f"{sum(shards):,} tokens in {len(shards):,} shard{'s' * (len(shards) > 1)}"))
+            rows.append((f"  {split} ", f"{sum(shards):,} {unit} in {len(shards):,} shard{'s' * (len(shards) > 1)}"))
         losses, own = losses_of(self.manifest), counts["dropped"]
         # The keys of a merge may come from different runs, whose sizes are known only together.
         whole = {reason: loss for reason, loss in losses.items() if documents_in(loss) == own.get(reason)}

@@ -110,7 +110,7 @@ def write(
     if format not in WRITERS:
         raise UsageError(f"The output format is one of {', '.join(WRITERS)}, not {format!r}.")
     places, writer = output_places(prefix), WRITERS[format]
-    job = whole = Job.of(bundle, fields, run_id, writer)
+    job = whole = Job.of(bundle, fields, [columns] if isinstance(columns, str) else columns, run_id, writer)
     writer.check_run(job.run, incremental=incremental)
     _refuse_going_against_itself(places, job)
     if world_size and not job.run["repeatable"]:
@@ -258,7 +258,7 @@ def _write_parts(
         if starts:
             with progress_bar(total, "+".join(one_pass.splits), show=show, initial=before) as bar:
                 advance = partial(_advance, bar, check_lease)
-                runner.write_parts(parts, one_pass.flattened, len(job.run["keys"]), starts, earlier, advance)
+                runner.write_parts(parts, one_pass.flattened, len(job.streams), starts, earlier, advance)
 
 
 def _advance(bar: Any, check_lease: Callable[[], None], stored_bytes: int) -> None:

@@ -24,6 +24,7 @@ GROWN_VERSION = 2  # A release that knows no growth would write such a run afres
 _RUN_VERSION = 2
 USUAL_FORMAT = "megatron"  # Of a run that names none.
 KEYS_FOLDER = "keys"
+TEXT, VALUES = "text", "values"
 
 _LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
 _DIFFERENCES_SHOWN = 10
@@ -44,6 +45,13 @@ class Key(TypedDict):
     special_ids: dict[str, int | None]
     follows: NotRequired[str]  # The field of ids that it has a value for each token of.
     masked: NotRequired[int]  # It is stored as a mask: 0 where the field has this value, and 1 elsewhere.
+    holds: NotRequired[str]  # In place of ids: TEXT, as its bytes, or any VALUES.
+
+
+class Column(Key):
+    """Of a file of rows."""
+
+    name: str
 
 
 def as_stored(key: Key, values: Ids) -> Ids:
@@ -95,6 +103,7 @@ class Run(TypedDict):
     readings: list[Reading]
     contents: NotRequired[str]  # A hash of the data that was held in memory.
     format: NotRequired[str]
+    columns: NotRequired[list[Column]]  # The first is the only key.
 
 
 class KeyCounts(TypedDict):
@@ -335,9 +344,11 @@ def _contradictions(manifest: Manifest) -> Iterator[str]:
     for number, pair in enumerate(manifest["pairs"]):
         if not pair.get("files"):
             yield from (f"pairs[{number}].{name} is missing" for name in ("bin", "idx") if name not in pair)
+    if manifest["run"].get("format") in ("parquet", "jsonl") and not manifest["run"].get("columns"):
+        yield "run.columns is missing"
     if not keys.keys() == manifest["counts"].keys() == {pair["key"] for pair in manifest["pairs"]}:
         yield "run.keys, counts and pairs do not have the same keys"
-    for described in keys.values():
+    for described in [*keys.values(), *manifest["run"].get("columns", ())]:
         if described["dtype"] not in _DTYPES:
             yield f"{described['dtype']!r} is no type for ids"
         if (file := described["vocabulary_file"]) and file not in manifest["sidecars"]:
@@ -354,6 +365,7 @@ def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
     subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
     subjects.setdefault("format", USUAL_FORMAT)
+    subjects["columns"] = [column["name"] for column in run.get("columns", ())]
     for key, described in run["keys"].items():
         # All else about a key follows from these.
         subjects[f"tokenizer for {key}"] = f"{described['tokenizer']} ({(described['fingerprint'] or '')[:8]})"

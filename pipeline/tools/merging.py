@@ -17,7 +17,7 @@ from databundle.formats.megatron import MEGATRON
 from databundle.formats.shard import ENTRIES
 from databundle.layout.spans import Opens, id_sums, make_spans
 from databundle.run.assembly import Label, PairWriter
-from databundle.run.job import undescribed_key
+from databundle.run.keys import undescribed_key
 from databundle.run.publishing import publish
 from databundle.run.summary import BAD_RECORDS, Written
 from databundle.store.commit import Staged, carry_through, work_folder

@@ -1,7 +1,7 @@
 """Encodes a sample of the source again, with no fast path, and compares it with what was written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from databundle.arrays.batch import HIDDEN, LINE, POSITION, Batch, Source
 from databundle.arrays.ids import Ids
+from databundle.arrays.ragged import Ragged, texts_of
 from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
+from databundle.formats.row_reader import RowShard
 from databundle.formats.shard import fault
 from databundle.recipe import reading
 from databundle.recipe.moves import Packing, Side
@@ -18,7 +20,7 @@ from databundle.recipe.partition import hold
 from databundle.recipe.recipe import Cache, Recipe, recipe_of
 from databundle.recipe.scans import Scanning
 from databundle.recipe.steps import Stage
-from databundle.store.manifest import Key, as_stored
+from databundle.store.manifest import VALUES, Column, Key, as_stored
 from databundle.tables.bundle import DataBundle
 from databundle.tables.field_stages import CopyField
 from databundle.tools.pair_checks import locate_provenance
@@ -40,7 +42,7 @@ class _Sample(NamedTuple):
 
     def matches(self, encoded: Ids) -> bool:
         if not len(encoded) and self.pair.record:  # It was kept for the sake of another key.
-            return bool(self.ids.tolist() == [self.pair.record["promises"]["eod_id"]])
+            return self.ids.tolist() in ([], [self.pair.record["promises"]["eod_id"]])
         end = self.offset + len(self.ids)
         expected = as_stored(self.key, encoded[self.offset : end])
         return (len(encoded) == end) == self.last and np.array_equal(expected, self.ids)
@@ -72,28 +74,30 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
         # A pair from elsewhere that was merged in has no source but itself.
         if not place[0].file.endswith(".bin") or Source(place[0].file).key in inputs:
             wanted[place].append(sample)
-    count, seen = sum(map(len, wanted.values())), set()
+    count = sum(sample.key is run.described(sample.pair.key) for samples in wanted.values() for sample in samples)
+    seen = set()
     for recipe in as_scanned([*map(recipe_of, source.datasets.values())], run.manifest["run"]["readings"]):
         fields = {sample.key["field"] for samples in wanted.values() for sample in samples}
         documents, names = _unmoved(recipe, fields & recipe.schema.keys())
         for batch in _encode(documents, list(wanted)):
             for row in range(len(batch)):
                 seen.add(place := batch.place(row))
-                wanted[place] = [s for s in wanted[place] if not s.matches(_ids(batch, names.get(s.key["field"]), row))]
+                wanted[place] = [s for s in wanted[place] if not s.matches(_ids(batch, s.key, names, row))]
     for (origin, line), samples in wanted.items():
         for sample in samples:
-            problem = "gives other ids" if (origin, line) in seen else "was not found in the source"
+            other = "other ids" if "holds" not in sample.key else "another text"
+            problem = f"gives {other}" if (origin, line) in seen else "was not found in the source"
             remedy = "The source or the tokenizer has changed since, or the shards are wrong."
             raise fault(sample.pair.dataset, sample.document, f"{origin.place(line)} {problem}. {remedy}")
     return count
 
 
-def _ids(batch: Batch, field: str | None, row: int) -> Ids:
-    return (
-        Tokens.read(replace(batch, rows=batch.rows.slice(row, 1)), field).ids
-        if field and field in batch
-        else np.zeros(0)
-    )
+def _ids(batch: Batch, key: Key, names: Mapping[str, str], row: int) -> Ids:
+    if not (field := names.get(key["field"])) or field not in batch:
+        return np.zeros(0)
+    if "holds" in key:
+        return Ragged.of_arrow(texts_of(batch[field].slice(row, 1), field)[0]).values
+    return Tokens.read(replace(batch, rows=batch.rows.slice(row, 1)), field).ids
 
 
 def _draw(run: StoredRun) -> Iterator[tuple[Place, _Sample]]:
@@ -103,14 +107,29 @@ def _draw(run: StoredRun) -> Iterator[tuple[Place, _Sample]]:
         described, size = run.described(pair.key), pair.dataset.num_tokens
         assert described
         targets = np.linspace(0, size - 1, -(-_SAMPLES * size // total) + 1).astype(np.int64)
+        others = _other_columns(run, pair)
         for located in locate_provenance(pair):
             ends = located.starts + located.column("tokens")
             inside = targets[(targets >= located.starts[0]) & (targets < ends[-1])]
             for number in np.unique(np.searchsorted(ends, inside, side="right")).tolist():
                 row = located.rows.slice(number, 1).to_pylist()[0]
-                ids = pair.dataset.tokens(int(located.starts[number]), int(ends[number]))
-                sample = _Sample(pair, described, row["document"], row["offset"], row["last"], ids)
-                yield (Source(row["file"], row["member"], row["unit"]), row["line"]), sample
+                place = Source(row["file"], row["member"], row["unit"]), row["line"]
+                span, document = (int(located.starts[number]), int(ends[number])), row["document"]
+                sample = _Sample(pair, described, document, row["offset"], row["last"], pair.dataset.tokens(*span))
+                yield place, sample
+                for column, shard in others:
+                    if column.get("follows") == described["field"]:
+                        yield place, sample._replace(key=column, ids=shard.tokens(*span))
+                    else:
+                        yield place, _Sample(pair, column, document, 0, True, shard.row(document).copy())
+
+
+def _other_columns(run: StoredRun, pair: StoredPair) -> list[tuple[Column, RowShard]]:
+    """Those of ids or text. Source values may have been widened to one type."""
+    if not (run.manifest and isinstance(rows := pair.dataset, RowShard)):
+        return []
+    columns = [column for column in run.manifest["run"]["columns"][1:] if column.get("holds") != VALUES]
+    return [(column, rows.column(column["name"], np.dtype(column["dtype"]))) for column in columns]
 
 
 def _unmoved(recipe: Recipe, fields: Iterable[str]) -> tuple[Recipe, dict[str, str]]:

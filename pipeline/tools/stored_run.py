@@ -14,7 +14,7 @@ from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.storage import FileRecord
-from databundle.formats.catalog import writer_of
+from databundle.formats.catalog import WRITERS, writer_of
 from databundle.formats.megatron import MEGATRON
 from databundle.formats.megatron_reader import IndexedDataset, pair_address
 from databundle.formats.shard import Shard
@@ -105,7 +105,8 @@ class StoredRun:
     @classmethod
     def open(cls, prefix: Prefix) -> "StoredRun":
         address = pair_address(prefix).rstrip("/").removesuffix(".meta")
-        if run := cls._find(address):
+        extensions = [each for writer in WRITERS.values() for each in writer.extensions if address.endswith(each)]
+        if run := cls._find(address) or (extensions and cls._find(address.removesuffix(extensions[0]))):
             return run
         if {"work", "commit.json"} & set(storage.names_in(Places(address).meta)):
             raise InputError(f"The run at {redact(address)} has not finished. Run its command again to carry on.")
@@ -142,10 +143,18 @@ class StoredRun:
     def described(self, key: str) -> Key | None:
         return self.manifest["run"]["keys"][key] if self.manifest else None
 
+    @property
+    def holds_text(self) -> bool:
+        return "holds" in (self.described(self.pairs[0].key) or {})
+
     def vocabulary(self, key: str, tokenizer: str | Tokenizer | None = None) -> Vocabulary | None:
         """The one that is stored with the run, unless a tokenizer is given."""
+        if tokenizer is not None and self.holds_text:
+            raise UsageError(f"{redact(self.places.prefix)} holds text, and no ids. Leave out --tokenizer.")
         if tokenizer is not None:
             return TokenVocabulary(tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer))
+        if self.holds_text:  # It is read as its bytes.
+            return TokenVocabulary(load_tokenizer("byte"))
         described = self.described(key)
         return stored_vocabulary(self.places, described) if described else None
 

@@ -81,7 +81,7 @@ def _verify_pair(run: StoredRun, pair: StoredPair, given: TokenVocabulary | None
         pair_checks.check_index_files(pair)
         pair_checks.check_file(run.places.provenance(pair.name), record["provenance"])
         vocab_size, eod_id = described["vocab_size"] or vocab_size, record["promises"]["eod_id"]
-        why = "the run did not promise it"
+        why = "the run holds text" if run.holds_text else "the run did not promise it"
     if vocab_size is not None:
         pair_checks.check_ids(pair.dataset, vocab_size)
     if eod_id is not None:
