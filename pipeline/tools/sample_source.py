@@ -11,8 +11,9 @@ from databundle.arrays.ids import Offsets, offsets_of
 from databundle.arrays.schema import NOT_LEARNED
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
+from databundle.formats.row_reader import RowShard
 from databundle.formats.shard import Shard
-from databundle.tools.sources import Stream, pairs_of
+from databundle.tools.sources import Stream, columns_of, pairs_of
 from databundle.tools.stored_run import StoredPair, StoredRun
 
 _LABELS, _MASK = "labels", "loss_mask"
@@ -100,11 +101,16 @@ def ids_of(run: StoredRun) -> StoredRun:
 
 def _marks_of(run: StoredRun, split: str | None) -> dict[str, list[Shard]]:
     """The shards that say what is learned, by their role."""
-    marks = {}
+    marks: dict[str, list[Shard]] = {}
     for key in dict.fromkeys(pair.key for pair in run.pairs):
         if (described := run.described(key)) and "follows" in described:
             role = _MASK if "masked" in described else described["field"]
             marks[role] = [pair.dataset for pair in pairs_of(run, key, split)]
+    for column in columns_of(run):
+        if "follows" in column:
+            files = [pair.dataset for pair in pairs_of(run, run.only_key(), split)]
+            dtype = np.dtype(column["dtype"])
+            marks[column["name"]] = [each.column(column["name"], dtype) for each in files if isinstance(each, RowShard)]
     return {role: shards for role, shards in marks.items() if role in (_LABELS, _MASK)}
 
 

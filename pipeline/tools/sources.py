@@ -16,6 +16,7 @@ from databundle.arrays.ids import offsets_of
 from databundle.base.addresses import redact
 from databundle.base.errors import UsageError
 from databundle.formats.shard import Shard
+from databundle.store.manifest import Column
 from databundle.tools.blend_order import BlendOrder
 from databundle.tools.permutation import permuted
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun, require_one_vocabulary
@@ -28,7 +29,18 @@ def open_sources(prefixes: Prefixes) -> list[list[StoredRun]]:
     runs = [StoredRun.open(each) for each in ([prefixes] if isinstance(prefixes, str | os.PathLike) else prefixes)]
     if not runs:
         raise UsageError("Give a prefix, a list of prefixes, or a dict of prefixes and weights.")
+    for run in runs:
+        name = redact(run.places.prefix)
+        if run.holds_text:
+            raise UsageError(f"{name} holds text, and no ids. Tokenize it first.")
+        if len(ids := [each["name"] for each in columns_of(run) if not {"holds", "follows"} & each.keys()]) > 1:
+            raise UsageError(f"{name} has ids in the columns {ids}. Write a run with only the one to train on.")
     return [[run] for run in runs] if isinstance(prefixes, Mapping) else [runs]
+
+
+def columns_of(run: StoredRun) -> list[Column]:
+    """Only Parquet and JSON Lines have any."""
+    return run.manifest["run"].get("columns", []) if run.manifest else []
 
 
 def pairs_of(run: StoredRun, key: str, split: str | None) -> list[StoredPair]:

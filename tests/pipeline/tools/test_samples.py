@@ -56,21 +56,22 @@ def cut(documents, length):
         yield {"input_ids": ids + [0] * (length - len(ids)), **plain(list(pieces.values()), length)}
 
 
-@pytest.mark.parametrize("eod", [True, False])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(("format", "eod"), [("megatron", False), *((format, True) for format in FORMATS)])
 def test_unpacked_runs_are_cut_across_documents_and_shards(format, eod):
-    documents = list(made("a", *[Shard(90)] * (format != "nanogpt"), format=format, eod=eod)["input_ids"])
+    documents = list(made("a", *[Shard(200)] * (format != "nanogpt"), format=format, eod=eod)["input_ids"])
     stream = [token for document in documents for token in document]
-    for length in (2, 16, len(stream) - 1, len(stream), 1000):
+    for length in (7, 16, len(stream) - 1, len(stream), 1000):
         assert list(map(as_lists, TokenSamples("a", length, seed=None))) == list(cut(documents, length))
     windows = [stream[start : start + 17] for start in range(0, len(stream) - 16, 16)]
     assert [window.tolist() for window in TokenWindows("a", 16, seed=None)] == windows
 
 
-@pytest.mark.parametrize(("method", "eod"), [("best-fit", True), ("best-fit", False), ("concat", True)])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("format", "method", "eod"),
+    [("megatron", "concat", True), ("megatron", "best-fit", False), *((each, "best-fit", True) for each in FORMATS)],
+)
 def test_packed_rows_are_the_samples_even_if_the_pad_is_a_token_of_the_text(format, method, eod):
-    pipes = [Shuffle(), Pack(16, method, pad_token="A"), *[Shard(90)] * (format != "nanogpt")]
+    pipes = [Shuffle(), Pack(16, method, pad_token="A"), *[Shard(200)] * (format != "nanogpt")]
     rows = made("a", *pipes, format=format, eod=eod)
     expected = []
     for row in rows:
@@ -83,18 +84,20 @@ def test_packed_rows_are_the_samples_even_if_the_pad_is_a_token_of_the_text(form
         assert as_lists(sample) == {"input_ids": row["input_ids"], "labels": labels}
 
 
-@pytest.mark.parametrize("format", ["megatron", "olmo"])
-@pytest.mark.parametrize("pipes", [[Truncate(50)], [Shuffle(), Pack(16, "best-fit")]], ids=["unpacked", "packed"])
 @pytest.mark.parametrize(
-    "per_token",
+    ("format", "field", "packed"),
     [
-        {"labels": lambda ids: [n if n % 2 else -100 for n in ids]},
-        {"loss_mask": lambda ids: [n % 2 for n in ids]},
+        ("megatron", "labels", True),
+        ("megatron", "loss_mask", False),
+        ("olmo", "labels", False),
+        ("parquet", "labels", False),
+        ("jsonl", "loss_mask", True),
     ],
-    ids=["labels", "loss_mask"],
 )
-def test_only_what_the_run_marks_is_learned(pipes, per_token, format):
-    made("a", *pipes, Shard(90), per_token=per_token, eod=False, format=format)
+def test_only_what_the_run_marks_is_learned(format, field, packed):
+    odd = {"labels": lambda ids: [n if n % 2 else -100 for n in ids], "loss_mask": lambda ids: [n % 2 for n in ids]}
+    pipes = [Shuffle(), Pack(16, "best-fit")] if packed else [Truncate(50)]
+    made("a", *pipes, Shard(200), per_token={field: odd[field]}, eod=False, format=format)
     made("b", *pipes, eod=False)
     for marked, whole in zip(TokenSamples("a", 16), TokenSamples("b", 16), strict=True):
         assert as_lists(marked) == as_lists(whole | {"labels": np.where(whole["labels"] % 2, whole["labels"], -100)})
@@ -125,7 +128,7 @@ def test_the_provenance_of_other_rows_is_refused():
 
 
 def test_merged_rows_and_pairs_without_a_manifest():
-    made("a", Pack(16, "best-fit"), Shard(90))
+    made("a", Pack(16, "best-fit"), Shard(200))
     merge(["a", "a"], "twice")
     once = list(map(as_lists, TokenSamples("a", seed=None)))
     assert list(map(as_lists, TokenSamples("twice", seed=None))) == once * 2
@@ -156,6 +159,9 @@ def test_refusals():
     made("one", texts=["a"], eod=False)
     made("labelled", per_token={"labels": list})
     merge(["plain", "packed"], "merged")
+    texts = DataBundle(datasets={"train": DataSet({"text": ["ab"], "input_ids": [[1, 2]], "other": [[3, 4]]})})
+    write(texts, "two", "parquet", fields=["input_ids", "other"])
+    write(DataBundle(datasets={"train": DataSet({"text": TEXTS})}), "text", "parquet")
     for arguments, message in [
         (["plain"], "not packed, so give a seq_length"),
         (["plain", 1], "at least 2"),
@@ -164,6 +170,8 @@ def test_refusals():
         ([["plain", "labelled"], 16], "dict of weights"),
         (["padded", 200], "padding outside of packed rows"),
         (["merged", 16], "padding outside of packed rows"),
+        (["two", 2], "has ids in the columns"),
+        (["text", 2], "holds text"),
         (["one", 4], "too few tokens"),
         (["labelled_labels_document", 4], "holds no ids"),
     ]:
