@@ -18,7 +18,7 @@ from databundle.loaders.cutting import Kind, Options
 from databundle.loaders.discovery import Finder, Path, addresses, report
 from databundle.loaders.files import absolute, check_unchanged
 from databundle.loaders.first_documents import first_inputs
-from databundle.loaders.formats.megatron import is_shards, load_shards
+from databundle.loaders.formats.megatron import files_of_text, is_shards, load_shards
 from databundle.loaders.huggingface import is_dataset_name
 from databundle.loaders.neox import NeoX
 from databundle.loaders.partitions import Input, plan
@@ -79,6 +79,7 @@ def load(
         given = {name: addresses(value) for name, value in paths.items()}
     else:
         given = addresses(paths)
+        given = (len(given) == 1 and format is None and files_of_text(given[0])) or given
     if (stored := _stored(given, format, limit)) is not None:
         return stored
     if format is not None:

@@ -91,7 +91,8 @@ def _figures(found: dict[str, Any]) -> Iterator[str]:
     for name in ("documents", "sequences", "tokens"):
         yield f"{name.capitalize():<11}{found[name]:,}"
     yield f"{'Dtype':<11}{found['dtype']}"
-    yield f"{'Tokenizer':<11}{found['tokenizer'] or 'unknown'}"
+    lacking = "none: this is text, and each byte counts as a token" if "holds" in found else "unknown"
+    yield f"{'Tokenizer':<11}{found['tokenizer'] or lacking}"
     yield f"{'Lengths':<11}" + ", ".join(f"{name} {length:,}" for name, length in found["document_lengths"].items())
     for pair in found["pairs"]:
         yield f"{'Pair':<11}{pair['path']}: documents {pair['documents']:,}, tokens {pair['tokens']:,}"

@@ -116,7 +116,9 @@ def run(args: argparse.Namespace) -> None:
     passed_on = ("columns", "overwrite", "incremental", "executor", "ray_address", "rank", "world_size")
     options = {name: getattr(args, name) for name in passed_on}
     command = ["databundle", *args.argv]
-    written = write(bundle, prefix, args.output_format, fields=fields, num_proc=args.workers, command=command, **options)
+    written = write(
+        bundle, prefix, args.output_format, fields=fields, num_proc=args.workers, command=command, **options
+    )
     print(
         written or f"Share {args.rank} is done. When all {args.world_size} are, run with --finish in place of --rank."
     )

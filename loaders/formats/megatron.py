@@ -44,6 +44,16 @@ def is_shards(address: str) -> bool:
     return any(storage.exists(address + ending) for ending in (".meta/manifest.json", ".idx", "_text_document.idx"))
 
 
+def files_of_text(address: str) -> dict[str, list[str]] | None:
+    """If this is the prefix of a run that wrote text, its files by split."""
+    if not (is_shards(address) and (run := StoredRun.open(address)).holds_text):
+        return None
+    splits: dict[str, list[str]] = {}
+    for pair in run.pairs:
+        splits.setdefault(pair.split, []).extend(_files(pair))
+    return splits
+
+
 def load_shards(address: str, limit: int | None = None) -> DataBundle:
     run = StoredRun.open(address)
     key = run.only_key()

@@ -72,6 +72,9 @@ def _subtitle(surveys: Sequence[Survey]) -> str:
     facts = []
     for survey in surveys:
         vocabulary, record = survey.vocabulary, survey.pairs[0].record
+        if survey.run.holds_text:
+            facts.append("text, of which each byte counts as a token")
+            continue
         if isinstance(vocabulary, TokenVocabulary):
             facts.append(f"tokenizer {vocabulary.tokenizer.name}, {counted(len(vocabulary), 'id')}")
         else:
@@ -261,7 +264,7 @@ def _making(review: Review) -> Html:
     command = tag("p.note", "Not recorded: these shards have no manifest.")
     if manifest := run.manifest:
         words = [[tag("span", shlex.quote(word)), " "] for word in manifest["command"] or ()]
-        command = tag("pre", words or "write_megatron(...)  # from Python")
+        command = tag("pre", words or "write(...)  # from Python")
         steps = (" | ".join(map(_step, reading["pipes"])) for reading in manifest["run"]["readings"])
         facts["Sources in"], facts["Steps"] = review.folder, "; ".join(dict.fromkeys(steps))
         facts["Libraries"] = ", ".join(f"{name} {version}" for name, version in manifest["libraries"].items())

@@ -84,6 +84,8 @@ class Survey:
 
     @property
     def eod_id(self) -> int | None:
+        if self.run.holds_text:
+            return None
         promised = _promises(self.pairs[0])["eod_id"]
         return self.vocabulary.eod_id if promised is None and isinstance(self.vocabulary, TokenVocabulary) else promised
 
@@ -96,14 +98,14 @@ class Survey:
     @property
     def unused(self) -> float | None:
         """The share of the vocabulary that never occurs."""
-        if self.vocabulary is None or len(self.vocabulary) > _MOST_IDS:
+        if self.vocabulary is None or len(self.vocabulary) > _MOST_IDS or self.run.holds_text:
             return None
         return 1 - int(np.count_nonzero(self.frequencies)) / len(self.vocabulary)
 
     def bytes_a_token(self, totals: Totals) -> float | None:
         """None where the text's size is unknown, or is that of more text than the tokens hold."""
         truncated = self.counts and self.counts["other"].get("documents truncated")
-        known = totals["text_bytes"] and totals["measured_tokens"] and not truncated
+        known = totals["text_bytes"] and totals["measured_tokens"] and not (truncated or self.run.holds_text)
         return totals["text_bytes"] / totals["measured_tokens"] if known else None
 
     def length_at(self, share: float) -> int:

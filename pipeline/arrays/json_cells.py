@@ -18,7 +18,9 @@ from databundle.base.errors import InputError, RowError
 JSON = pa.json_()  # For values that have no type in common.
 
 _TEXT = pa.large_string()
+_USUAL = {str(kind): pa.string() for kind in (_TEXT, pa.string_view(), JSON)} | {"halffloat": pa.float32()}
 _LONG_INTEGER = r"(^|[\[,:])-?\d{16,}([,\]}]|$)"  # A float would round it.
+_NOT_FINITE = r"(^|[\[,:])(NaN|-?Infinity)"
 _MOST_MEMBERS = 1000  # Objects with more keys between them are lookup tables, and no records.
 
 
@@ -30,8 +32,6 @@ def concatenated(*parts: str | pa.Array) -> pa.Array:
 def json_of(column: pa.Array, field: str) -> pa.Array:
     """Each cell as `json.dumps` would write it, with no spaces and with text unescaped where JSON allows."""
     kind = column.type
-    if kind == JSON:
-        return column.storage.cast(_TEXT)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         texts = column.cast(_TEXT)
     elif kind in (pa.string(), _TEXT):
@@ -43,6 +43,15 @@ def json_of(column: pa.Array, field: str) -> pa.Array:
         spelled = _with_leaves(kind, _as_text)
         return _dumped(to_cells(column if spelled == _with_leaves(kind, _same) else column.cast(spelled)), field)
     return pc.if_else(column.is_valid(), texts, pa.scalar("null", _TEXT)) if column.null_count else texts
+
+
+def finite(texts: pa.Array) -> tuple[pa.Array, int]:
+    """With null for NaN and infinity, which JSON lacks; and how many there were."""
+    found: list[str] = []
+    if (suspects := pc.match_substring_regex(texts, _NOT_FINITE)).true_count:
+        cells = [json.loads(text, parse_constant=found.append) for text in texts.filter(suspects).to_pylist()]
+        texts = pc.replace_with_mask(texts, suspects, _dumped(cells, ""))
+    return texts, len(found)
 
 
 def _json_lists(items: pa.Array, offsets: Offsets) -> pa.Array:
@@ -83,7 +92,7 @@ def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]
         return pa.struct([(member.name, _with_leaves(member.type, change)) for member in kind])
     if pa.types.is_dictionary(kind):
         return _with_leaves(kind.value_type, change)
-    return change(pa.string() if kind in (_TEXT, pa.string_view()) else pa.float32() if kind == pa.float16() else kind)
+    return change(_USUAL.get(str(kind), kind))
 
 
 def _same(kind: pa.DataType) -> pa.DataType:
@@ -136,6 +145,8 @@ class CellType(NamedTuple):
 def common_type(types: Iterable[CellType]) -> pa.DataType:
     """The type that holds every value unchanged. An object gains nulls for the keys that only others have."""
     types = list(types)
+    if any(each.kind == JSON for each in types):
+        return JSON
     try:
         widest = _unified([each.kind for each in types], "permissive")
         _unified([_with_leaves(each.kind, _as_text) for each in types], "permissive")

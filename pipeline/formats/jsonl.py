@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.ids import Offsets, offsets_of
-from databundle.arrays.json_cells import concatenated, json_of, read_member
+from databundle.arrays.json_cells import JSON, concatenated, json_of, read_member
 from databundle.arrays.ragged import Ragged
 from databundle.base import storage
 from databundle.formats.row_reader import RowFile
@@ -24,8 +24,9 @@ class JsonLines(RowWriter):
     def encode(self, cells: pa.Table, schema: pa.Schema) -> pa.Buffer:
         parts: list[str | pa.Array] = []
         for name in cells.column_names:
-            key = json.dumps(name, ensure_ascii=False)
-            parts += [f"{',' if parts else '{'}{key}:", json_of(cells[name].chunk(0), name)]
+            key, column = json.dumps(name, ensure_ascii=False), cells[name].chunk(0)
+            texts = column.storage.cast(pa.large_string()) if column.type == JSON else json_of(column, name)
+            parts += [f"{',' if parts else '{'}{key}:", texts]
         return pa.py_buffer(Ragged.of_arrow(concatenated(*parts, "}\n")).values)
 
     def join(self, groups: Iterator[pa.Buffer], sink: storage.Sink) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from databundle.arrays.batch import DOCUMENTS, DROPPED, EMPTY, LINE, SIDE, SOURCE, Batch
 from databundle.arrays.drops import Cause
 from databundle.arrays.ids import Ids, Offsets, offsets_of
-from databundle.arrays.json_cells import CellType, json_of
+from databundle.arrays.json_cells import CellType, finite, json_of
 from databundle.arrays.per_token import values_beside
 from databundle.arrays.ragged import Mask, Ragged, texts_of
 from databundle.arrays.schema import IDS, Field, Parallel, Schema
@@ -53,7 +53,7 @@ class Flatten(Stage):
         sides = batch[SIDE].to_numpy() if SIDE in batch else np.full(len(batch), self._side or 0, np.int8)
         batch, columns = batch.listing(~kept, Cause(EMPTY.removeprefix(DROPPED))), {}
         for number, ((key, field), tokens) in enumerate(zip(self._keys, fields, strict=True)):
-            name = key["field"]
+            name, before = key["field"], batch
             if field.packed_length and not self._before_pack and len(batch):
                 (spans, rows), ids = spans_of_pieces(batch, name, field.packed_length), tokens.ids
             else:
@@ -71,6 +71,8 @@ class Flatten(Stage):
             batch = batch.counted(EMPTY, batch.records(~kept), name)
             for side in range(sides.max(initial=0) + 1):
                 batch = batch.counted(f"{WRITTEN} {side}", batch.records(kept & (sides == side)), name)
+            if number and "holds" in key:  # Or ids that were made from this text would be counted twice.
+                batch = before
         return replace(batch, rows=pa.RecordBatch.from_pydict(columns))
 
     def _shadowing(self, tokens: Tokens, fields: Sequence[Tokens]) -> Tokens:
@@ -94,8 +96,9 @@ def _bytes_of(batch: Batch, key: Key) -> tuple[Batch, Tokens]:
     """Text, or values as JSON, with their type noted. A value is no reason to write a document."""
     name = key["field"]
     if key["holds"] == VALUES:
-        texts, documents = json_of(column := batch.column(name), name), None
+        (texts, nulled), documents = finite(json_of(column := batch.column(name), name)), None
         batch = noting_type(batch, name, CellType.of(column, texts))
+        batch = batch.counted(f"NaN or infinity written as null ({name})", nulled)
     else:
         texts, documents = texts_of(batch.column(name), name)
         batch = batch if documents is None else noting_type(batch, name, CellType(pa.list_(pa.string())))

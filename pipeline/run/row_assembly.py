@@ -140,7 +140,7 @@ def assemble_rows(plan: RowsPlan, threads: Executor | None = None) -> Staged:
 
 def _encoded(plan: RowsPlan, writer: RowWriter, group: Group) -> tuple[pa.Buffer, Spans]:
     """With the first column's spans, which gain their sums."""
-    leader, cells = group[0].copy(), {}
+    leader, cells = group[0].copy(), dict[str, pa.Array]()
     for column, spans in zip(plan.columns, group, strict=True):
         name, dtype = column["name"], np.dtype(column["dtype"])
         # Each file is mapped anew, so that its pages are let go of.

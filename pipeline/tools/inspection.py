@@ -8,6 +8,7 @@ import numpy as np
 from databundle.arrays.ids import Ids, offsets_of
 from databundle.base.addresses import redact
 from databundle.base.errors import UsageError
+from databundle.store.manifest import TEXT
 from databundle.tokenizers import Tokenizer, TokenVocabulary
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun
 from databundle.vocab.vocabulary import Vocabulary
@@ -27,6 +28,7 @@ def inspect_shards(
     """Counts and length percentiles, or one document, as JSON values.
 
     Documents and tokens are numbered from 0, through all the pairs that `prefix` names, in order.
+    In a run of text, each byte counts as a token.
     Around a `token_offset` in a document of over a million tokens, `ids`, `text` and `sources` cover only the
     context; `excerpt` then gives its `position` in the document, and the `document_tokens`.
     """
@@ -46,6 +48,7 @@ def inspect_shards(
         **_figures(run.pairs),
         "tokenizer": described["tokenizer"] if described else None,
         "vocab_size": described["vocab_size"] if described else None,
+        **({"holds": TEXT} if run.holds_text else {}),
         "pairs": [{"path": redact(p.address), "split": p.split, "key": p.key, **_figures([p])} for p in run.pairs],
     }
 
