@@ -1,6 +1,5 @@
 """What the formats share whose shards are one stream of ids, which the trainer cuts into windows."""
 
-import glob
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -98,8 +97,8 @@ def splits_of(run: Run) -> list[str]:
 
 
 def before_number(places: Places, pair: Pair) -> str:
-    """The start of a glob for the shards that differ from this one only in their number."""
-    return glob.escape(redact(places.pair(pair["name"]))).rpartition("_")[0] + "_"
+    """A shard's path up to its number."""
+    return redact(places.pair(pair["name"])).rpartition("_")[0] + "_"
 
 
 def _is_padded(pair: Pair) -> bool:

@@ -1,5 +1,6 @@
 """The shards of llm.c and modded-nanogpt: a header of 256 int32, and then the ids."""
 
+import glob
 import shlex
 import struct
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ class LlmC(FlatWriter):
 
     def instructions(self, places: Places, manifest: Manifest, key: str) -> list[tuple[str, str]]:
         patterns = {
-            split: before_number(places, pairs[0]) + "[0-9]" * 6 + ".bin"
+            split: glob.escape(before_number(places, pairs[0])) + "[0-9]" * 6 + ".bin"
             for split, pairs in self.by_split(manifest, key).items()
         }
         if "train" not in patterns:

@@ -58,15 +58,15 @@ class NanoGPT(FlatWriter):
         splits, own = splits_of(run), places.recorded_shards()
         # Even without a val.bin of its own, a run must not be evaluated on another's.
         for name in dict.fromkeys(["train", "val", *(map(self.split_name, splits) if len(splits) > 1 else ())]):
-            if not storage.exists(file := places.pair(name) + ".bin"):
+            file = places.pair(name) + ".bin"
+            if other := next((each for each in runs_with_shard(places.pair(name)) if each != places), None):
+                problem, obstacle = f"belongs to the run {other.prefix}", f"that run, with {other.meta},"
+            elif name not in own and storage.exists(file):
+                problem, obstacle = "is not this run's", "that file"
+            else:
                 continue
-            others = [other for other in runs_with_shard(places.pair(name)) if other != places]
-            if others or name not in own:
-                whose = f"belongs to the run {redact(others[0].prefix)}" if others else "is not this run's"
-                raise InputError(
-                    f"{redact(file)} {whose}, and nanoGPT allows no other name. "
-                    "Choose an --output-prefix in another folder, or move that away first."
-                )
+            remedy = f"Choose an --output-prefix in another folder, or move {obstacle} away."
+            raise InputError(redact(f"{file} {problem}, and nanoGPT allows no other name. {remedy}"))
 
     def settings(self, places: Places, manifest: Manifest) -> dict[str, bytes]:
         size = _size_to_declare(manifest)

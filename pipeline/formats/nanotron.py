@@ -35,14 +35,13 @@ class Nanotron(FlatWriter):
         return {".ds.index": _document_ends(outline), ".ds.metadata": [metadata.encode(errors="surrogateescape")]}
 
     def instructions(self, places: Places, manifest: Manifest, key: str) -> list[tuple[str, str]]:
-        lines = []
-        for split, pairs in self.by_split(manifest, key).items():
-            folder = json.dumps(redact(_folder_of(places, pairs[0])), ensure_ascii=False)
-            lines.append(f"data.dataset.dataset_folder: {folder}  # In a stage of data_stages, for {split}")
-            length = pairs[0]["promises"]["packed_length"]
-        if length:
-            lines.append(f"tokens.sequence_length: {length - 1}")
-        return [("" if number else "For nanotron", line) for number, line in enumerate(lines)]
+        if not (pairs := self.by_split(manifest, key).get("train")):
+            return []
+        folder = json.dumps(redact(_folder_of(places, pairs[0])), ensure_ascii=False)
+        lines = [("For nanotron", f"in a stage of data_stages, data: {{dataset: {{dataset_folder: {folder}}}}}")]
+        if length := pairs[0]["promises"]["packed_length"]:
+            lines.append(("", f"in tokens, sequence_length: {length - 1}"))
+        return lines
 
     def warn_of_own_traps(self, places: Places, manifest: Manifest, pairs: Sequence[Pair]) -> None:
         for key in manifest["run"]["keys"].values():

@@ -14,7 +14,7 @@ from databundle.base.terminal import log
 from databundle.formats.flat import FlatWriter, before_number
 from databundle.formats.flat_reader import stretches
 from databundle.formats.outline import Outline
-from databundle.store.manifest import Key, Manifest, Pair, Places, Run
+from databundle.store.manifest import Key, Manifest, Pair, Places, Promises, Run
 
 _MASKS = ("labels", "loss_mask")
 _UINT8_IDS = 1 << 8
@@ -56,17 +56,21 @@ class Olmo(FlatWriter):
         if "masked" in (described := keys[key]):
             return []
         masks = [name for name, each in keys.items() if each.get("follows") == described["field"]]
-        lines = []
-        for split, pairs in self.by_split(manifest, key).items():
-            arguments = [f"paths=[{_pattern(places, pairs)!r}]"]
-            arguments += [f"label_mask_paths=[{_pattern(places, self.by_split(manifest, m)[split])!r}]" for m in masks]
-            length = pairs[0]["promises"]["packed_length"] or "SEQUENCE_LENGTH"
-            arguments += ["expand_glob=True", f"sequence_length={length}", "tokenizer=tokenizer"]
-            arguments.append(f"dtype=NumpyDatasetDType.{described['dtype']}")
-            lines.append(
-                ("", f"{split if split.isidentifier() else 'data'} = NumpyFSLDatasetConfig({', '.join(arguments)})")
-            )
-        return [("For OLMo-core", f"tokenizer = {_tokenizer_config(described, self.by_split(manifest, key))}"), *lines]
+        splits = self.by_split(manifest, key)
+        promises = next(iter(splits.values()))[0]["promises"]
+        lines = [("For OLMo-core", f"tokenizer = {_tokenizer_config(described, promises)}")]
+        for split, pairs in splits.items():
+            arguments = [
+                f"paths=[{_pattern(places, pairs)!r}]",
+                *(f"label_mask_paths=[{_pattern(places, self.by_split(manifest, mask)[split])!r}]" for mask in masks),
+                "expand_glob=True",
+                f"sequence_length={pairs[0]['promises']['packed_length'] or 'SEQUENCE_LENGTH'}",
+                "tokenizer=tokenizer",
+                f"dtype=NumpyDatasetDType.{described['dtype']}",
+            ]
+            variable = split if split.isidentifier() else "data"
+            lines.append(("", f"{variable} = NumpyFSLDatasetConfig({', '.join(arguments)})"))
+        return lines
 
     def warn_of_own_traps(self, places: Places, manifest: Manifest, pairs: Sequence[Pair]) -> None:
         if len({pair["split"] for pair in pairs}) < len(pairs) and not pairs[0]["promises"]["packed_length"]:
@@ -74,12 +78,11 @@ class Olmo(FlatWriter):
 
 
 def _pattern(places: Places, pairs: Sequence[Pair]) -> str:
-    """OLMo-core's patterns for a bucket know only stars. The 0 keeps other keys out, up to 100,000 shards."""
+    """OLMo-core's patterns know only stars. The 0 keeps other keys out, up to 100,000 shards."""
     return before_number(places, pairs[0]) + "0*.npy"
 
 
-def _tokenizer_config(key: Key, by_split: Mapping[str, Sequence[Pair]]) -> str:
-    promises = next(iter(by_split.values()))[0]["promises"]
+def _tokenizer_config(key: Key, promises: Promises) -> str:
     eod = _first_known(promises["eod_id"], key["special_ids"].get("eod"), "EOS_ID")
     pad = _first_known(promises["pad_id"], key["special_ids"].get("pad"), eod)
     return f"TokenizerConfig(vocab_size={key['vocab_size'] or 'VOCAB_SIZE'}, eos_token_id={eod}, pad_token_id={pad})"

@@ -25,7 +25,9 @@ def test_datatrove_reads_nanotrons_folders(cli, corpus, tmp_path, size, packing)
         width = int((tmp_path / f"nanotron_{split}/nanotron_{split}_000000.ds.metadata").read_text().split()[0][-1])
         options = {"filename_pattern": "*.ds", "token_size": width, "return_positions": True}
         by_index, by_eod = (
-            datatrove.DatatroveFolderDataset(f"nanotron_{split}", LENGTH, positions_from_eos_token_id=eod, **options)
+            datatrove.DatatroveFolderDataset(
+                f"{tmp_path}/nanotron_{split}", LENGTH, positions_from_eos_token_id=eod, **options
+            )
             for eod in (None, size - 1)
         )
         assert [by_index[n]["input_ids"].tolist() for n in range(len(by_index))] == windows

@@ -196,6 +196,25 @@ def test_bucket_to_bucket_is_interrupted_and_resumed_on_ray(start, cli, corpus, 
     assert "nothing to do" in ends(start(*command))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("format", "flags"), [("llmc", []), ("nanogpt", ["--split", "8,2,0"]), ("olmo", ARRANGED), ("nanotron", ARRANGED)]
+)
+def test_flat_formats_are_the_same_on_ray_in_a_bucket_and_as_a_job_array(start, corpus, bucket, on_ray, format, flags):
+    path, flags = corpus(300)[0], ["--output-format", format, *flags]
+    ends(start(*preprocess(path, "local/a", *flags)))
+    ends(start(*preprocess(path, f"s3://bucket/{format}/a", *flags, *on_ray)))
+    for step in (["--rank", 0], ["--rank", 1], ["--finish"]):
+        ends(start(*preprocess(path, "array/a", *flags, "--world-size", 2, *step)))
+    local = path.parent / "local"
+    names = [str(file.relative_to(local)) for file in local.rglob("*") if file.is_file() and ".meta/" not in str(file)]
+    assert names
+    for name in names:
+        in_array = (path.parent / "array" / name).read_bytes()
+        assert (local / name).read_bytes() == bucket.cat(f"bucket/{format}/{name}") == in_array
+    assert "skipped" not in ends(start("verify", f"s3://bucket/{format}/a", "--source"))
+
+
 def test_a_large_pair_goes_up_in_parts(start, bucket, corpus):
     path, texts = corpus([f"{number:02}" + "x" * 10**6 for number in range(40)])
     ends(start(*preprocess(path, "s3://bucket/big/a"), DATABUNDLE_BATCH_BYTES=""))

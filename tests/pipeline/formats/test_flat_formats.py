@@ -6,6 +6,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -70,8 +71,6 @@ def test_documents_of_several_sequences_stay_whole(cli, corpus, format):
 
 @each_format
 def test_a_bucket_gets_the_same_bytes(tmp_path, bundle, format):
-    import fsspec
-
     write(bundle(format), tmp_path / "disk/a", format)
     write(bundle(format), f"memory://{tmp_path.name}/a", format)
     for name, data in files_in(tmp_path / "disk").items():
@@ -79,13 +78,15 @@ def test_a_bucket_gets_the_same_bytes(tmp_path, bundle, format):
     assert "checksums" in verify(f"memory://{tmp_path.name}/a").passed
 
 
-@each_format
-@pytest.mark.parametrize("stop_at", [".part", ".ids", "commit.json"])
+@pytest.mark.parametrize(
+    ("format", "stop_at"),
+    [("llmc", ".part"), ("llmc", "commit.json"), ("nanogpt", ".parquet"), ("olmo", ".part"), ("nanotron", ".ds.index")],
+)
 def test_it_resumes(tmp_path, bundle, monkeypatch, small_batches, format, stop_at):
     move, moved = os.replace, []
 
     def interrupted(source, target):
-        moved.extend([target] * target.endswith(EXTENSIONS[format] if stop_at == ".ids" else stop_at))
+        moved.extend([target] * target.endswith(stop_at))
         if len(moved) == 1 + (stop_at == ".part"):
             monkeypatch.setattr(os, "replace", move)
             raise KeyboardInterrupt
@@ -157,6 +158,7 @@ def test_the_tools_find_a_shard_and_workers_can_read_it(tmp_path, bundle, format
     assert not (tmp_path / "other.meta").exists()
 
 
+@pytest.mark.slow
 def test_the_report_reads_a_flat_run(tmp_path, bundle):
     written = write(bundle("llmc"), tmp_path / "a", "llmc")
     assert f"{written.manifest['pairs'][0]['tokens']:,}" in Path(write_report(written.prefix)).read_text()

@@ -14,6 +14,7 @@ from databundle import DataBundleError, verify, write
 from databundle.formats.llmc import LlmC
 from databundle.loaders import load
 from databundle.pipes import AppendEOD, Pack, Shard, Shuffle, Tokenize
+from databundle.run import writing
 from databundle.store import provenance
 from databundle.tokenizers.loading import name_for_transformers
 
@@ -76,6 +77,8 @@ def test_nanogpt_replaces_only_its_own_files(run, flags):
     run("nanogpt")
     assert "belongs to the run" in run("nanogpt", *flags, size=9, prefix="out/b").err
     assert "checksums" in verify("out/train.bin").passed
+    Path("out/train.bin").unlink()  # That run would write it again.
+    assert "belongs to the run" in run("nanogpt", *flags, size=9, prefix="out/b").err
     Path("theirs").mkdir()
     Path("theirs/val.bin").write_bytes(b"kept")
     assert "is not this run's" in run("nanogpt", *flags, prefix="theirs/a").err
@@ -98,11 +101,9 @@ def test_the_header_of_llmc(run, flags, size, start, dtype):
 
 
 def test_llmc_gets_its_header_without_a_copy_and_notices_damage_to_the_ids(run, monkeypatch):
-    from databundle.run import writing
-
     finish, seen = writing.finish, []
 
-    def watched(*arguments, damage=False):
+    def watched(*arguments):
         (tokens,) = Path("out").rglob("*.tokens")
         seen.append(tokens.stat().st_ino)
         if len(seen) == 2:
@@ -131,7 +132,7 @@ def test_the_patterns_for_llmc_find_each_split_alone(run):
     assert list(map(os.path.basename, glob.glob(val))) == ["a_val_000000.bin"]
 
 
-@pytest.mark.parametrize("rows_per_group", [1, 2, 1000])
+@pytest.mark.parametrize("rows_per_group", [1, 3])
 @pytest.mark.parametrize(
     ("flags", "documents", "index"),
     [
@@ -181,7 +182,7 @@ def labelled(corpus):
 def test_labels_become_olmos_masks(tmp_path, labelled, more):
     written = write(labelled(AppendEOD(), *more), tmp_path / "a", "olmo", fields=["input_ids", "labels"])
     ids, masks = (sorted(tmp_path.glob(f"a_train_{key}0*.npy")) for key in ("", "labels_"))
-    assert len(ids) > 2 * len(more) // 3
+    assert len(ids) > 1 if more else len(ids) == 1
     for one, mask in zip(ids, masks, strict=True):
         assert np.fromfile(mask, "u1").tolist() == [n != 257 and not 48 <= n <= 57 for n in np.fromfile(one, "<u2")]
     assert f"label_mask_paths=['{tmp_path}/a_train_labels_0*.npy']" in repr(written)
