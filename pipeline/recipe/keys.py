@@ -23,7 +23,7 @@ def by_hash(keys: Records) -> Records:
     hashes = keys["hash"]
     if (hashes[1:] < hashes[:-1]).any():  # Some differ in those low bits alone.
         keys = keys.take(np.argsort(hashes, kind="stable"))
-    return keys
+    return np.asarray(keys)
 
 
 def firsts(keys: Records, identity: Sequence[str] = ("hash",)) -> Offsets:

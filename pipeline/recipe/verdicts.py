@@ -90,6 +90,7 @@ class Whereabouts:
                 if stretch in self._held:
                     held = self._held.pop(stretch)
                 else:
+                    self._held.pop(stretch - 1, None)  # Rows come in order, so that one is most likely done.
                     verdicts = Verdicts.read(self.folder, self._index[1], stretch)
                     held = verdicts and (np.ascontiguousarray(verdicts.records["position"]), verdicts)
                 self._held = dict([*self._held.items(), (stretch, held)][-_STRETCHES_HELD:])
