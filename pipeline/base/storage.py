@@ -226,8 +226,7 @@ class Sink:
     def uncache(self) -> None:
         """Start writing to the disk, and give back the pages that are there already, for the next writes to reuse."""
         if not (is_remote(self.address) or (self._porter and self._porter.uncache(self.address))):
-            with contextlib.suppress(AttributeError, OSError):  # Only advice, which not every system takes.
-                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            give_back_pages(self._file)
 
     def close(self) -> FileRecord:
         if not is_remote(self.address):
@@ -253,6 +252,12 @@ class Sink:
 
     def __exit__(self, *_: object) -> None:
         self.abandon()
+
+
+def give_back_pages(file: IO[bytes], stop: int = 0) -> None:
+    """Those that cache a local file up to a byte, or all. Pages in use are far quicker to fill than fresh ones."""
+    with contextlib.suppress(AttributeError, OSError):  # Only advice, which not every system takes.
+        os.posix_fadvise(file.fileno(), 0, stop, os.POSIX_FADV_DONTNEED)
 
 
 def put(address: str, data: bytes) -> FileRecord:

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import numpy.typing as npt
 
-from databundle.arrays.ids import Offsets, offsets_of
+from databundle.arrays.ids import Offsets
 from databundle.arrays.spill import explained_scratch
 from databundle.base.settings import cache_folder
 from databundle.base.storage import BLOCK_BYTES
@@ -24,21 +24,19 @@ class Outline(contextlib.ExitStack):
         self.tokenizer = tokenizer
         self.row_length = row_length  # If its documents are packed rows.
         self.sequences = self.documents = self.tokens = 0
-        self._lengths, self._first_sequences, self._ends = (
+        self._lengths, self._first_sequences = (
             self.enter_context(tempfile.SpooledTemporaryFile(BLOCK_BYTES // 2, dir=str(cache_folder())))  # noqa: SIM115
-            for _ in range(3)
+            for _ in range(2)
         )
 
     def add(self, lengths: npt.NDArray[Any], first_sequences: npt.NDArray[Any]) -> None:
         """Add whole documents: the lengths of their sequences, and the place among these at which each begins."""
-        edges = self.tokens + offsets_of(lengths)
         with explained_scratch():
             self._lengths.write(lengths.astype(np.int64).tobytes())
             self._first_sequences.write((first_sequences.astype(np.int64) + self.sequences).tobytes())
-            self._ends.write(edges[np.append(first_sequences, len(lengths))[1:]].tobytes())
         self.sequences += len(lengths)
         self.documents += len(first_sequences)
-        self.tokens = int(edges[-1])
+        self.tokens += int(lengths.sum(dtype=np.int64))
 
     def sequence_lengths(self) -> Iterator[Offsets]:
         return _replay(self._lengths)
@@ -46,10 +44,6 @@ class Outline(contextlib.ExitStack):
     def first_sequences(self) -> Iterator[Offsets]:
         """The number of each document's first sequence."""
         return _replay(self._first_sequences)
-
-    def document_ends(self) -> Iterator[Offsets]:
-        """In tokens."""
-        return _replay(self._ends)
 
 
 def _replay(file: IO[bytes]) -> Iterator[Offsets]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.base.settings import batch_bytes
-from databundle.base.storage import Checksum, FileRecord, Sink, explained, size
+from databundle.base.storage import BLOCK_BYTES, Checksum, FileRecord, Sink, explained, give_back_pages, size
 from databundle.execution.executor import Executor, Lane
 from databundle.execution.local import InCaller
 from databundle.formats.outline import Outline
@@ -125,6 +125,8 @@ def _fill_in(address: str, record: FileRecord, header: bytes) -> FileRecord:
         while block := file.read(_CACHED_BYTES):
             blank.update(block)
             filled.update(block)
+            if filled.size % BLOCK_BYTES < _CACHED_BYTES:
+                give_back_pages(file, filled.size)
     if blank.record != record:
         raise damaged(address)
     return filled.record

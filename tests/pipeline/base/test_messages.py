@@ -18,10 +18,11 @@ from databundle.loaders import load
 from databundle.pipes import Pad, Tokenize
 
 ROOT = Path(__file__).parents[3]
-FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z_-]*")
 NO_MESSAGES = {"flags.py", "markup.py", "megatron_settings.py"}  # The table, CSS, and files for trainers.
 TRAINERS_FLAGS = {"--data-path", "--per-split-data-args-path", "--full-validation", "--reset-position-ids"}
 TRAINERS_FLAGS |= {"--reset-attention-mask", "--dataloader-inter-document-masking"}
+TRAINERS_FLAGS |= {"--dataset", "--input_bin", "--input_val_bin"}
 
 
 def texts_in(node):

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import time
 from itertools import count
+from pathlib import Path
 
 import multiprocess
 import psutil
 import pytest
 
-from databundle import DataBundleError, write_megatron
+from databundle import DataBundleError, verify, write, write_megatron
 from databundle.base.errors import WorkerDiedError
 from databundle.execution import choice
 from databundle.loaders import load, partitions
@@ -130,6 +131,13 @@ def test_several_lanes_leave_no_second_copy_of_a_plain_run(tmp_path, zipped, mon
     monkeypatch.setattr(writing, "publish", publish)
     write_megatron(watched(zipped), tmp_path / "a", num_proc=8)
     assert sizes == [(tmp_path / "a_text_document.bin").stat().st_size]
+
+
+def test_several_lanes_leave_room_for_a_header(tmp_path, zipped):
+    pair = write_megatron(watched(zipped), tmp_path / "pair", num_proc=1).paths[0]
+    shard = write(watched(zipped), tmp_path / "a", "llmc", num_proc=8).paths[0]
+    assert Path(shard + ".bin").read_bytes()[1024:] == Path(pair + ".bin").read_bytes()
+    assert "checksums" in verify(tmp_path / "a").passed
 
 
 @pytest.mark.parametrize(("step", "again"), [pytest.param(3, 8, marks=pytest.mark.slow), (16, 1), (30, 8)])
