@@ -55,7 +55,7 @@ def missing(key: str, found: Iterable[str], noun: str, options: Options) -> str:
     if key in options.keys:
         remedy = f"Did you mean --json-keys {folded[near[0]]!r}?" if near else "Choose with --json-keys."
     else:
-        remedy = f"Did you mean columns={folded[near[0]]!r}?" if near else "Choose with columns."
+        remedy = f"Did you mean --columns {folded[near[0]]!r}?" if near else "Choose with --columns."
     return f"There is no {noun} {key!r}; the {noun}s found are: {shown or 'none'}. {remedy}"
 
 

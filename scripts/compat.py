@@ -69,7 +69,7 @@ def _deals(args: argparse.Namespace) -> bool:
 
 
 def _refuse_contradictions(args: argparse.Namespace) -> None:
-    from databundle.loaders.formats.megatron import is_shards
+    from databundle.loaders.formats.megatron import files_of_text, is_shards
 
     follows_script = args.tokenizer_type or args.compat
     untyped = ", ".join(() if args.tokenizer_type else flags.given(args, flags.TOKENIZER_FLAGS))
@@ -90,6 +90,7 @@ def _refuse_contradictions(args: argparse.Namespace) -> None:
             (follows_script or args.split_sentences or _deals(args))
             and args.input
             and (args.format == "megatron" or (args.format is None and is_shards(args.input[0])))
+            and not files_of_text(args.input[0])
         ),
     }
     for message, applies in contradictions.items():

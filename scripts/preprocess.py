@@ -109,7 +109,9 @@ def run(args: argparse.Namespace) -> None:
         names = {key: _unused(IDS if len(keys) == 1 else f"{key}_{IDS}", key, bundle) for key in keys}
         pipes, hashed, ids = _pipes_for_text(args, conventions, curation, names), keys[0], names[keys[0]]
         fields = names
-    for pipe in [*pipes, *_arranging_pipes(args, hashed, ids)]:
+    for pipe in pipes:
+        pipe.process(bundle)
+    for pipe in _arranging_pipes(args, hashed, ids, bundle):
         pipe.process(bundle)
     preview.announce(bundle)
     preview.warn_of_absent_fields(bundle, curation.columns)
@@ -230,8 +232,9 @@ def _pipes_for_ids(bundle: DataBundle, args: argparse.Namespace, curation: Curat
     return [*curation.where_pipes(ids), *curation.length_pipes(ids), *shaping]
 
 
-def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pipe]:
+def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str, bundle: DataBundle) -> list[Pipe]:
     from databundle.pipes import Pack, Shard, Shuffle, Split
+    from databundle.tokenizers import TokenVocabulary
 
     pipes: list[Pipe] = []
     if args.split is not None:
@@ -239,7 +242,10 @@ def _arranging_pipes(args: argparse.Namespace, hashed: str, ids: str) -> list[Pi
     if args.shuffle:
         pipes.append(Shuffle(args.seed or 0))
     if args.pack:
-        pipes.append(Pack(args.seq_length, args.pack, args.pad_token, field_name=ids))
+        pad, vocab = args.pad_token, bundle.vocabs.get(ids)
+        if pad is None and args.output_format in _ROW_FORMATS and isinstance(vocab, TokenVocabulary):
+            pad = vocab.eod_id if vocab.pad_id is None else None  # No padding is stored, so it needs no warning.
+        pipes.append(Pack(args.seq_length, args.pack, pad, field_name=ids))
     if args.shard_size is not None:
         pipes.append(Shard(args.shard_size))
     return pipes

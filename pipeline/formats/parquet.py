@@ -13,7 +13,7 @@ from databundle.base import storage
 from databundle.base.terminal import log
 from databundle.formats import thrift
 from databundle.formats.row_reader import RowFile
-from databundle.formats.rows import RowWriter
+from databundle.formats.rows import IDS, RowWriter
 
 _MAGIC = b"PAR1"
 # The numbers of fields in parquet.thrift.
@@ -35,12 +35,15 @@ class Parquet(RowWriter):
             parsed(cells[name].chunk(0).storage.cast(pa.large_string()), kind) if name in values else cells[name]
             for name, kind in zip(schema.names, schema.types, strict=True)
         ]
+        ids = [f"{name}.list.element" for name in cells.column_names if cells[name].type == IDS]
         pyarrow.parquet.write_table(
             pa.Table.from_arrays(columns, schema=schema),
             sink := pa.BufferOutputStream(),
             row_group_size=len(cells),
             compression="snappy",
-            use_dictionary=values,  # For ids it takes two thirds more time, and saves a twelfth of the size.
+            use_dictionary=values,
+            # As it packs bits, it is about as small as a .bin, in half the time that a dictionary takes.
+            column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
             write_statistics=values,
             write_page_checksum=True,
             write_page_index=False,  # It holds offsets, which joining would have to move too.

@@ -18,6 +18,7 @@ from databundle.store.manifest import TEXT, Manifest, Pair, Places
 
 INPUT_IDS = "input_ids"
 SEQ_LENGTHS = "seq_lengths"
+IDS = pa.list_(pa.int32())  # PyTorch cannot index with 16 bits.
 
 _LONGEST_CELL = 2_000_000_000  # Arrow's usual lists and strings have 32-bit offsets, and a cell has neighbours.
 
@@ -64,10 +65,10 @@ class RowWriter(Writer):
         ]
         if columns[0].get("holds") == TEXT:
             keys = [column["name"] for column in columns if column.get("holds") == TEXT]
-            words = ["--input", places.prefix, *["--json-keys", *keys] * (keys != ["text"])]
-            lines.append(("Tokenize with", f"databundle preprocess {shlex.join(words)} --tokenizer NAME"))
+            words = shlex.join([places.prefix, *["--json-keys", *keys] * (keys != ["text"])])
+            lines.append(("Tokenize with", f"`databundle preprocess --input {words} --tokenizer NAME`"))
         elif packed:
-            lines.append(("For TRL", "SFTConfig(max_length=None, packing=False, padding_free=True)"))
+            lines.append(("For TRL", "SFTConfig(max_length=None, packing=False)"))
         elif INPUT_IDS in names:
             lines.append(("For TRL", "SFTConfig(max_length=None), or it cuts every row at 1,024 tokens"))
         return lines

@@ -8,9 +8,8 @@ import pyarrow as pa
 from databundle.arrays.batch import HIDDEN, Batch, Counts
 from databundle.arrays.json_cells import CellType, common_type
 from databundle.base.terminal import log
+from databundle.formats.rows import IDS
 from databundle.store.manifest import TEXT, Column
-
-_IDS = pa.list_(pa.int32())  # PyTorch cannot index with 16 bits, and Parquet stores 32 anyway.
 
 
 def noting_type(batch: Batch, field: str, found: CellType) -> Batch:
@@ -28,7 +27,7 @@ def schema_of_rows(columns: Sequence[Column], counts: Iterable[Counts]) -> pa.Sc
         types = noted[column["field"]]
         if column.get("holds") == TEXT:  # Lists are noted, and a text among them becomes a list of one.
             return types[0].kind if types else pa.string()
-        return common_type(types) if "holds" in column else _IDS
+        return common_type(types) if "holds" in column else IDS
 
     return pa.schema([(column["name"], kind(column)) for column in columns])
 

@@ -215,6 +215,18 @@ def test_flat_formats_are_the_same_on_ray_in_a_bucket_and_as_a_job_array(start, 
     assert "skipped" not in ends(start("verify", f"s3://bucket/{format}/a", "--source"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["parquet", "jsonl"])
+@pytest.mark.parametrize("flags", [["--shuffle", "--columns", "text"], ARRANGED])
+def test_rows_are_the_same_on_ray_in_a_bucket(start, corpus, bucket, on_ray, format, flags):
+    path, folder, flags = corpus(300)[0], f"bucket/{format}{len(flags)}", ["--output-format", format, *flags]
+    ends(start(*preprocess(path, "local/a", *flags)))
+    ends(start(*preprocess(path, f"s3://{folder}/a", *flags, *on_ray)))
+    files = list(path.parent.glob(f"local/*.{format}"))
+    assert [file.read_bytes() for file in files] == [bucket.cat(f"{folder}/{file.name}") for file in files] != []
+    assert "skipped" not in ends(start("verify", f"s3://{folder}/a", "--source"))
+
+
 def test_a_large_pair_goes_up_in_parts(start, bucket, corpus):
     path, texts = corpus([f"{number:02}" + "x" * 10**6 for number in range(40)])
     ends(start(*preprocess(path, "s3://bucket/big/a"), DATABUNDLE_BATCH_BYTES=""))

@@ -138,6 +138,9 @@ def test_cleaned_text_gives_the_ids_of_the_direct_run(cli, source, pairs_in, kin
     for given in ("clean", "clean/web"):
         assert cli("preprocess", "--input", given, "--tokenizer", "byte", "--output-prefix", f"{given}_/a").status == 0
         assert pairs_in(f"{given}_") == pairs_in("direct")
+    if kind == "jsonl":
+        sentences = ["--input", "clean/web", "--tokenizer", "byte", "--split-sentences", "--dry-run"]
+        assert cli("preprocess", *sentences).status == 0
     assert "encoded again" in cli("verify", "clean/web", "--source").out.partition("skipped")[0]
     first = rows_in(file := f"clean/web_valid_00001_text.{kind}")[0]
     found = inspect_shards(file, document=0)
