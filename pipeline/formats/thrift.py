@@ -1,10 +1,10 @@
-"""As much of Thrift's compact protocol as the footer of a Parquet file needs. Unknown fields pass through."""
+"""As much of Thrift's compact protocol as the metadata of a Parquet file needs. Unknown fields pass through."""
 
 import io
 from typing import Any
 
-BINARY, LIST, STRUCT = 8, 9, 12
-_BOOLEANS, _BYTE, _INTEGERS = (1, 2), 3, (4, 5, 6)
+I32, I64, BINARY, LIST, STRUCT = 5, 6, 8, 9, 12
+_BOOLEANS, _BYTE, _INTEGERS = (1, 2), 3, (4, I32, I64)
 _LONG_LIST = 15
 
 Struct = dict[int, list[Any]]  # By field number, a type and a value. The value of a list is a type and the items.
@@ -14,7 +14,7 @@ def read_struct(stream: io.BytesIO) -> Struct:
     struct: Struct = {}
     number = 0
     while head := stream.read(1)[0]:
-        number, kind = number + (head >> 4) if head >> 4 else _read(stream, _INTEGERS[0]), head & 15
+        number, kind = number + (head >> 4) if head >> 4 else _read(stream, I32), head & 15
         struct[number] = [kind, b"" if kind in _BOOLEANS else _read(stream, kind)]
     return struct
 
@@ -38,9 +38,9 @@ def _read_varint(stream: io.BytesIO) -> int:
 
 def encoded_struct(struct: Struct) -> bytes:
     pieces, before = [], 0
-    for number, (kind, value) in struct.items():
+    for number, (kind, value) in sorted(struct.items()):
         step, before = number - before, number
-        head = bytes([step << 4 | kind]) if 0 < step < 16 else bytes([kind]) + _encoded(number, _INTEGERS[0])
+        head = bytes([step << 4 | kind]) if 0 < step < 16 else bytes([kind]) + _encoded(number, I32)
         pieces.append(head + _encoded(value, kind))
     return b"".join(pieces) + b"\0"
 
@@ -48,15 +48,15 @@ def encoded_struct(struct: Struct) -> bytes:
 def _encoded(value: Any, kind: int) -> bytes:
     """A struct may be given as its bytes."""
     if kind in _INTEGERS:
-        return _varint(value << 1 ^ value >> 63)
+        return varint(value << 1 ^ value >> 63)
     if kind == LIST:
         inner, items = value
-        head = bytes([min(len(items), _LONG_LIST) << 4 | inner]) + _varint(len(items)) * (len(items) >= _LONG_LIST)
+        head = bytes([min(len(items), _LONG_LIST) << 4 | inner]) + varint(len(items)) * (len(items) >= _LONG_LIST)
         return head + b"".join(_encoded(item, inner) for item in items)
     if isinstance(value, dict):
         return encoded_struct(value)
-    return _varint(len(value)) * (kind == BINARY) + bytes(value)
+    return varint(len(value)) * (kind == BINARY) + bytes(value)
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)

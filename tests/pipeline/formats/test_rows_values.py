@@ -5,6 +5,7 @@ import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -106,6 +107,27 @@ def test_numbers_that_json_lacks_become_null_and_are_counted(cli, tmp_path):
     outcome = cli("preprocess", "--input", "in.jsonl", "--output-format", "jsonl", "--columns", "x")
     assert "NaN or infinity written as null (x): 2" in outcome.out
     assert (tmp_path / "in_00000_text.jsonl").read_text() == '{"text":"a","x":{"a":[null,0.5,null],"b":":NaN"}}\n'
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "step", "lengths", "is_quick"),
+    [
+        (5, 1, [1, 7, 1, 1, 300], True),
+        (5, 1, [8, 8], True),
+        (65_536, 1, [70_001, 1], True),
+        (65_537, 2, [70_001, 2], True),
+        (65_537, 1, [70_001, 2], False),
+        (5, 1, [9, 0, 9], False),
+    ],
+)
+def test_our_pages_of_ids_read_as_arrows_do(tmp_path, vocabulary, step, lengths, is_quick):
+    ids = (np.arange(sum(lengths)) % len(used := np.arange(0, vocabulary, step))).astype(np.int32)
+    column = pa.ListArray.from_arrays(np.cumsum([0, *lengths]), used[ids[::-1]].astype(np.int32))
+    table = pa.table({"ids": column, "again": column, "text": list(map(str, lengths))})
+    with Sink(file := str(tmp_path / "joined")) as sink:
+        Parquet().join(iter([Parquet().encode(table, table.schema)] * 2), sink)
+    assert pq.read_table(file, page_checksum_verification=True) == pa.concat_tables([table] * 2)
+    assert ("RLE_DICTIONARY" in pq.read_metadata(file).row_group(1).column(0).encodings) == is_quick
 
 
 @pytest.mark.parametrize("count", [1, 14, 15, 200])
