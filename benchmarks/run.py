@@ -18,6 +18,7 @@ from pathlib import Path
 import deduplication  # noqa: F401  (It adds its cases.)
 import filters  # noqa: F401  (It adds its cases.)
 import inputs  # noqa: F401  (It adds its cases.)
+import outputs  # noqa: F401  (It adds its cases.)
 import platformdirs
 import scaling  # noqa: F401  (It adds its cases.)
 from bench import Bench, NoBaselineError
