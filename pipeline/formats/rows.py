@@ -67,6 +67,7 @@ class RowWriter(Writer):
             keys = [column["name"] for column in columns if column.get("holds") == TEXT]
             words = shlex.join([places.prefix, *["--json-keys", *keys] * (keys != ["text"])])
             lines.append(("Tokenize with", f"`databundle preprocess --input {words} --tokenizer NAME`"))
+            lines += [("For torchtitan", "give it these files: it tokenizes `text` itself")] * ("text" in keys)
         elif packed:
             lines.append(("For TRL", "SFTConfig(max_length=None, packing=False)"))
         elif INPUT_IDS in names:

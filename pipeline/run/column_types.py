@@ -9,7 +9,7 @@ from databundle.arrays.batch import HIDDEN, Batch, Counts
 from databundle.arrays.json_cells import CellType, common_type
 from databundle.base.terminal import log
 from databundle.formats.rows import IDS
-from databundle.store.manifest import TEXT, Column
+from databundle.store.manifest import Column
 
 
 def noting_type(batch: Batch, field: str, found: CellType) -> Batch:
@@ -17,31 +17,22 @@ def noting_type(batch: Batch, field: str, found: CellType) -> Batch:
     return batch.counted(stored.to_pybytes().hex(), 1, HIDDEN + field)
 
 
-def schema_of_rows(columns: Sequence[Column], counts: Iterable[Counts]) -> pa.Schema:
+def schema_of_rows(columns: Sequence[Column], counts: Iterable[Counts], earlier: pa.Schema | None) -> pa.Schema:
+    """`earlier` is that of the shards that the run has already. Its types stay where they hold the new values."""
     noted: dict[str, list[CellType]] = defaultdict(list)
     for owner, stored in dict.fromkeys(key for each in counts for key in each if key[0].startswith(HIDDEN)):
         (field,) = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored)))
         noted[owner.removeprefix(HIDDEN)].append(CellType(field.type, bool(field.name)))
 
     def kind(column: Column) -> pa.DataType:
-        types = noted[column["field"]]
-        if column.get("holds") == TEXT:  # Lists are noted, and a text among them becomes a list of one.
-            return types[0].kind if types else pa.string()
-        return common_type(types) if "holds" in column else IDS
+        if "holds" not in column:
+            return IDS
+        # Of text only lists are noted, and a lone text among them becomes a list of one.
+        name, types = column["name"], noted[column["field"]]
+        own, old = common_type(types), None if earlier is None else earlier.field(name).type
+        if old is None or common_type([CellType(old), *types]) == old:
+            return own if old is None else old
+        log.warning("%r is %s in the new shards, and %s in the first. For one type, pass --overwrite.", name, own, old)
+        return own
 
     return pa.schema([(column["name"], kind(column)) for column in columns])
-
-
-def fitted(schema: pa.Schema, earlier: pa.Schema, columns: Sequence[Column]) -> pa.Schema:
-    """With the types of the shards that a run has already, where these hold the new values."""
-    fields = list(schema)
-    for number, column in enumerate(columns):
-        old, new = earlier.field(number), fields[number]
-        if old.type != new.type and common_type([CellType(old.type), CellType(new.type)]) == old.type:
-            fields[number] = old
-        elif old.type != new.type:
-            log.warning(
-                "%r has the type %s in the new shards, and %s in the first. For one type in all, pass --overwrite.",
-                *(column["name"], new.type, old.type),
-            )
-    return pa.schema(fields)

@@ -14,7 +14,7 @@ from databundle.base.terminal import log, progress_bar
 from databundle.formats.rows import RowWriter
 from databundle.run.appending import summed
 from databundle.run.checkpoints import Checkpoints
-from databundle.run.column_types import fitted, schema_of_rows
+from databundle.run.column_types import schema_of_rows
 from databundle.run.dropped import DroppedList, drops_of_bad
 from databundle.run.finished_parts import count_columns, count_key, list_bad_records, number_lines, plan_pairs
 from databundle.run.job import Job
@@ -77,9 +77,8 @@ def _schema(job: Job, parts: Sequence[Sequence[Part]], places: Places) -> pa.Sch
     """Of the rows, for a format that has them."""
     if not isinstance(writer := job.writer, RowWriter):
         return None
-    schema = schema_of_rows(columns := job.run["columns"], (part.counts for its in parts for part in its))
-    if job.grows and (earlier := writer.stored_schema(places.pair(job.grows["pairs"][0]["name"]))):
-        schema = fitted(schema, earlier, columns)
+    earlier = writer.stored_schema(places.pair(job.grows["pairs"][0]["name"])) if job.grows else None
+    schema = schema_of_rows(job.run["columns"], (part.counts for its in parts for part in its), earlier)
     writer.warn_of_types(schema)
     return schema
 

@@ -190,6 +190,10 @@ def test_a_growth_adds_shards_with_the_same_types(cli, kind):
     assert list(map(rows_in, files)) == [[{"text": "one", "score": 0.5}], [{"text": "two", "score": 2}]]
     assert kind == "jsonl" or pq.read_schema(files[0]) == pq.read_schema(files[1])
     assert cli("verify", "in/out", "--source").status == 0
+    for name, score in (("c", None), ("d", "high")) if kind == "parquet" else ():
+        saved(f"in/{name}.jsonl", [{"text": name, "score": score}])
+        warnings = cli(*command, "--columns", "score", "--incremental").err
+        assert ("is string in the new shards, and double in the first" in warnings) == bool(score)
 
 
 @both
