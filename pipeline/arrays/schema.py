@@ -49,6 +49,7 @@ class Field:
     of_sentences: bool = False  # Whether each sequence is a sentence.
     vocabulary: str | None = None  # The fingerprint of the tokenizer.
     parallel: Parallel | None = None
+    train_on: str | None = None  # Set where each row is a conversation, which stays whole and goes with its labels.
     # The promises. A function that rewrites the field voids them.
     head: tuple[int, ...] = ()  # Special ids at the start of every sequence.
     tail: tuple[int, ...] = ()  # Special ids at the end of every sequence.
@@ -64,7 +65,8 @@ class Field:
         return self.kind in (IDS, OTHER_IDS)
 
     def voided(self) -> Field:
-        return Field(self.kind, self.key, self.text, self.of_sentences, parallel=_if_declared(self.parallel))
+        parallel = _if_declared(self.parallel)
+        return Field(self.kind, self.key, self.text, self.of_sentences, parallel=parallel, train_on=self.train_on)
 
 
 Schema = Mapping[str, Field]  # In the order of the fields.

@@ -21,6 +21,7 @@ def _encoded(field: Field) -> dict[str, Any]:
         "of_sentences": field.of_sentences,
         "vocabulary": field.vocabulary,
         "parallel": parallel and [parallel.ids, parallel.role, parallel.fill],
+        "train_on": field.train_on,
         "limit": limit and [limit.max_length, limit.keep],
         "packed_length": field.packed_length,
     }
@@ -52,6 +53,7 @@ def _decoded(stored: Mapping[str, Any]) -> Field:
         of_sentences=stored.get("of_sentences", False),
         vocabulary=stored.get("vocabulary"),
         parallel=Parallel(*stored["parallel"]) if "parallel" in stored else None,
+        train_on=stored.get("train_on"),
         head=tuple(stored["head"]),
         tail=tuple(stored["tail"]),
         eod=stored["eod"],
