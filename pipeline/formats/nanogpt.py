@@ -14,7 +14,8 @@ from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log
 from databundle.formats.flat import TRAIN_AND_VAL, UINT16_IDS, FlatWriter, splits_of
-from databundle.store.manifest import Key, Manifest, Pair, Places, Run, runs_with_shard
+from databundle.store.finding import runs_with_shard
+from databundle.store.manifest import Key, Manifest, Pair, Places, Run
 
 _META = "meta.pkl"
 _ASSUMED_VOCABULARY = 50304  # Without a meta.pkl.

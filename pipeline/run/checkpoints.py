@@ -21,7 +21,9 @@ from databundle.run.growth import files_to_gain, growth_of
 from databundle.run.job import Job
 from databundle.run.parts import Parts
 from databundle.store.commit import work_folder
-from databundle.store.manifest import Manifest, Places, find_run, name_differences, read_manifest
+from databundle.store.differences import name_differences
+from databundle.store.finding import find_run
+from databundle.store.manifest import Manifest, Places, read_manifest
 
 VERSION = 1
 _SCAN = "scan"

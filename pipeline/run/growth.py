@@ -8,7 +8,8 @@ from databundle.base.errors import InputError
 from databundle.recipe.narrowing import Narrowing, can_be_narrowed
 from databundle.run.description import respelled
 from databundle.run.job import Job
-from databundle.store.manifest import Manifest, Places, Reading, name_differences
+from databundle.store.differences import name_differences
+from databundle.store.manifest import Manifest, Places, Reading
 
 
 def growth_of(places: Places, job: Job, manifest: Manifest) -> Job | None:

@@ -3,7 +3,6 @@
 import json
 import os
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
@@ -27,7 +26,6 @@ KEYS_FOLDER = "keys"
 TEXT, VALUES = "text", "values"
 
 _LIBRARIES = ("databundle", "tokenizers", "gigatoken", "ftfy", "pyarrow", "numpy")
-_DIFFERENCES_SHOWN = 10
 _DTYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
@@ -296,40 +294,6 @@ def read_manifest(places: Places) -> Manifest | None:
     return manifest
 
 
-def find_run(address: str) -> tuple[Places, Manifest, list[Pair]] | None:
-    """The run with this prefix and all its pairs, or the run with pairs whose names begin so, and those."""
-    for places in _possible_runs(address):
-        if manifest := read_manifest(places):
-            paths = [places.pair(pair["name"]) + "_" for pair in manifest["pairs"]]
-            pairs = [
-                pair
-                for pair, path in zip(manifest["pairs"], paths, strict=True)
-                if places.prefix == address or path.startswith((address + "_", address + "/"))
-            ]
-            if pairs:
-                return places, manifest, pairs
-    return None
-
-
-def _possible_runs(address: str) -> Iterator[Places]:
-    folder, name = posixpath.split(address)
-    # A pair's name is its run's prefix and then some words. So is that of its folder, if it has one.
-    ends = [len(name), *(match.start() for match in reversed([*re.finditer("_", name)]) if match.start())]
-    yield from (Places(posixpath.join(folder, name[:end])) for end in ends)
-    outer, own = posixpath.split(folder)
-    if name.startswith(own + "_"):
-        yield from (Places(posixpath.join(outer, name[:end])) for end in ends if end < len(own))
-    if len(ends) == 1 and storage.exists(address + ".bin"):  # nanoGPT prescribes the whole name.
-        yield from runs_with_shard(address)
-
-
-def runs_with_shard(address: str) -> list[Places]:
-    """The runs in a folder that have the provenance of a shard of this name."""
-    folder, name = posixpath.split(address)
-    stems = [file.removesuffix(".meta") for file in storage.names_in(folder) if file.endswith(".meta")]
-    return [run for stem in stems if storage.exists((run := Places(posixpath.join(folder, stem))).provenance(name))]
-
-
 def damaged(places: Places, problem: str) -> InputError:
     remedy = "Copy it again, or write the run again with --overwrite."
     return InputError(f"{redact(places.manifest)} is damaged: {problem}. {remedy}")
@@ -353,53 +317,3 @@ def _contradictions(manifest: Manifest) -> Iterator[str]:
             yield f"{described['dtype']!r} is no type for ids"
         if (file := described["vocabulary_file"]) and file not in manifest["sidecars"]:
             yield f"sidecars lacks {file!r}"
-
-
-def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """How two descriptions of a run differ, for a message."""
-    found = list(dict.fromkeys(_differences(_by_subject(before), _by_subject(now), "")))
-    more = len(found) - _DIFFERENCES_SHOWN
-    return "".join(f"\n  {line}" for line in found[:_DIFFERENCES_SHOWN]) + f"\n  and {more} more" * (more > 0)
-
-
-def _by_subject(run: Mapping[str, Any]) -> dict[str, Any]:
-    subjects = {name: value for name, value in run.items() if name not in ("keys", "readings")}
-    subjects.setdefault("format", USUAL_FORMAT)
-    subjects["columns"] = [column["name"] for column in run.get("columns", ())]
-    for key, described in run["keys"].items():
-        # All else about a key follows from these.
-        subjects[f"tokenizer for {key}"] = f"{described['tokenizer']} ({(described['fingerprint'] or '')[:8]})"
-        subjects[f"field for {key}"], subjects[f"special ids for {key}"] = (
-            described["field"],
-            str(described["special_ids"]),
-        )
-    for number, reading in enumerate(run["readings"], 1):
-        subjects |= {f"input {name}": file for name, file in reading["inputs"].items()}
-        subjects |= {f"split {name}": arrangement for name, arrangement in reading["splits"].items()}
-        its = f" of input {number}" * (number > 1)
-        subjects[f"reading option{its}"] = reading["load"]
-        subjects[f"steps{its}"] = " | ".join(pipe["pipe"] for pipe in reading["pipes"])
-        subjects |= {
-            f"step {number} of {name}": {"pipe": step["pipe"], **step.get("arguments", {}), "over": step.get("over")}
-            for name, steps in reading.get("steps", {}).items()
-            for number, step in enumerate(steps, 1)
-        }
-        for pipe in reading["pipes"]:
-            facts = {name: value for name, value in pipe.items() if name not in ("pipe", "arguments", "fingerprint")}
-            subject = f"step {pipe['pipe']}{its}"
-            while subject in subjects:
-                subject += " again"
-            subjects[subject] = {**pipe.get("arguments", {}), **facts}
-    return subjects
-
-
-def _differences(before: Any, now: Any, subject: str) -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        for name in {**before, **now}:
-            inner = f"{subject}, {name}" if subject else name
-            if name in before and name in now:
-                yield from _differences(before[name], now[name], inner)
-            else:
-                yield f"{inner}: {'new' if name in now else 'gone'}"
-    elif before != now:
-        yield f"{subject}: was {json.dumps(before)}, is now {json.dumps(now)}"

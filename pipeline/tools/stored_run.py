@@ -19,7 +19,8 @@ from databundle.formats.megatron import MEGATRON
 from databundle.formats.megatron_reader import IndexedDataset, pair_address
 from databundle.formats.shard import Shard
 from databundle.formats.writer import Writer
-from databundle.store.manifest import Key, Manifest, Pair, Places, file_records, find_run
+from databundle.store.finding import find_run
+from databundle.store.manifest import Key, Manifest, Pair, Places, file_records
 from databundle.store.provenance import read_provenance
 from databundle.store.vocabularies import stored_vocabulary
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
