@@ -5,6 +5,7 @@ the name of the list's item says what they were. Whatever is left is boxed, cell
 """
 
 import contextlib
+import json
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from functools import reduce
@@ -33,6 +34,7 @@ _TUPLE = HIDDEN + "tuple"
 _ARRAY = HIDDEN + "ndarray"
 _NUMPY_SCALARS = HIDDEN + "scalars"
 _BOXED = HIDDEN + "json"
+_JSON_TEXT = _BOXED + " text"  # A box of plain JSON, which is far quicker to fill and to open.
 _DEEPEST = 12  # Arrow's files allow little nesting, and a list may contain itself.
 
 
@@ -117,6 +119,8 @@ def to_cells(column: pa.Array) -> list[Any]:
         members = list(map(to_cells, column.flatten()))
         if kind.names == [_BOXED]:
             return [None if data is None else unbox(data) for data in members[0]]
+        if kind.names == [_JSON_TEXT]:
+            return [None if text is None else json.loads(text) for text in members[0]]
         cells = [dict(zip(kind.names, row, strict=True)) for row in zip(*members, strict=True)]
     else:
         cells = column.to_numpy().tolist() if _is_numbers(column) else column.to_pylist()
@@ -127,6 +131,17 @@ def to_cells(column: pa.Array) -> list[Any]:
 
 
 _REBUILD: dict[str, Callable[[Any], Any]] = {_TUPLE: tuple, _ARRAY: np.array, _NUMPY_SCALARS: list}
+
+
+def json_column(texts: Sequence[str | None]) -> pa.Array:
+    """A column whose cells are what these texts of JSON stand for."""
+    strings = pa.array(texts, pa.large_string())
+    return pa.StructArray.from_arrays([strings], [_JSON_TEXT], mask=strings.is_null() if strings.null_count else None)
+
+
+def json_texts(column: pa.Array) -> pa.Array | None:
+    """The texts of a `json_column`, and None for any other column."""
+    return column.field(0) if pa.types.is_struct(column.type) and column.type.names == [_JSON_TEXT] else None
 
 
 def joined(columns: Sequence[pa.Array], shelf: Shelf) -> pa.Array:
