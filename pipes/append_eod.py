@@ -88,6 +88,8 @@ class _Append(SequenceStage):
     def added_values(self, parallel: Parallel, values: pa.Array, tokens: Tokens) -> tuple[list[Any], Offsets | int]:
         last, added = _last_sequences(tokens), len(values)
         starts, stops = tokens.offsets[last], tokens.offsets[last + 1]
+        if parallel.role == "labels" and self.target.field.train_on:
+            return [self.new_id], added
         if parallel.role == "labels":
             return [NOT_LEARNED, self.new_id], added + _learns_its_ids(values, tokens, starts, stops)
         if parallel.role in ("attention_mask", "word_ids"):

@@ -18,6 +18,7 @@ class Pack(Pipe):
 
     "concat" joins all the documents and cuts wherever a row is full; only the last row is padded.
     "best-fit" cuts only documents that are longer than a row, uses their pieces to fill gaps, and pads the rest.
+    Conversations take "best-fit" only, and are never cut: one that is longer than a row is an error.
     """
 
     def __init__(
@@ -37,9 +38,12 @@ class Pack(Pipe):
         for known in (recipe_of(dataset).schema[field] for dataset in having(data_bundle, field).values()):
             if known.packed_length or known.pad is not None:
                 raise UsageError(f"{field!r} is padded or packed already, and packing would keep that padding.")
+            if known.train_on and self._method == "concat":
+                raise UsageError("--pack concat would split conversations over rows. Use --pack best-fit.")
         pad_id = choose_pad_id(data_bundle, field, self._pad_token)
 
         def pack(recipe: Recipe) -> Recipe:
-            return recipe.then(Packing(self._method, self._seq_length, field, pad_id, followers_of(recipe, field)))
+            followers, whole = followers_of(recipe, field), bool(recipe.schema[field].train_on)
+            return recipe.then(Packing(self._method, self._seq_length, field, pad_id, followers, whole))
 
         return change_recipes(data_bundle, field, pack)

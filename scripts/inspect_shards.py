@@ -1,6 +1,7 @@
 """Show a run's counts and lengths, or decode one document and say where it came from.
 
 Documents and tokens are numbered from 0. PREFIX may be one pair, as a trainer's log names it.
+In a conversation, --doc marks what is learned.
 
 examples:
   databundle inspect out/web
@@ -90,6 +91,8 @@ def _add_titles(pages: list[dict[str, Any]], prefix: str) -> None:
 def _figures(found: dict[str, Any]) -> Iterator[str]:
     for name in ("documents", "sequences", "tokens"):
         yield f"{name.capitalize():<11}{found[name]:,}"
+    if "learned_tokens" in found:
+        yield f"{'Learned':<11}{found['learned_tokens']:,} ({found['learned_share']:.1%})"
     yield f"{'Dtype':<11}{found['dtype']}"
     lacking = "none: this is text, and each byte counts as a token" if "holds" in found else "unknown"
     yield f"{'Tokenizer':<11}{found['tokenizer'] or lacking}"
@@ -128,5 +131,17 @@ def _document(found: dict[str, Any]) -> Iterator[str]:
         yield "{}[[{}]]{}\n\nThat is the text around the token; --doc shows the whole document.".format(
             *found["context"]
         )
+    elif "stretches" in found:
+        yield from _conversation(found["stretches"])
     else:
         yield found["text"]
+
+
+def _conversation(stretches: list[dict[str, Any]]) -> Iterator[str]:
+    """The marks stand in a margin, where no message can imitate them."""
+    for stretch in stretches:
+        for line in filter(None, stretch["text"].replace("\n", "↵\n").split("\n")):
+            yield f"{'+' if stretch['learned'] else ' '} | {line}"
+    learned = sum(stretch["tokens"] for stretch in stretches if stretch["learned"])
+    total = sum(stretch["tokens"] for stretch in stretches)
+    yield f"\n+ marks what is learned: {learned:,} of {total:,} tokens. ↵ is a newline."

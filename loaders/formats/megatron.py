@@ -17,6 +17,7 @@ from databundle.arrays.schema import IDS, Field
 from databundle.arrays.tokens import Fate, Tokens
 from databundle.base import storage
 from databundle.base.addresses import is_remote, redact
+from databundle.base.errors import UsageError
 from databundle.base.settings import partition_bytes
 from databundle.base.storage import FileRecord
 from databundle.formats.flat import FlatWriter
@@ -55,7 +56,9 @@ def files_of_text(address: str) -> dict[str, list[str]] | None:
 
 
 def load_shards(address: str, limit: int | None = None) -> DataBundle:
-    run = StoredRun.open(address)
+    run = StoredRun.open(address).without_labels()
+    if run.needs_labels:
+        raise UsageError(f"{redact(address)} would be read without its labels. Start again from the conversations.")
     key = run.only_key()
     arguments: dict[str, Any] = {"paths": redact(storage.absolute(address)), "format": "megatron"}
     if limit is not None:

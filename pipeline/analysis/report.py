@@ -19,6 +19,7 @@ from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import counted, noun_for, progress_bar
 from databundle.run.summary import BAD_RECORDS
+from databundle.store.conversations import learned_share
 from databundle.store.dropped import DROPPED_LIST, UNLISTED_BECAUSE, Loss, no_loss
 from databundle.store.manifest import KeyCounts, losses_of
 from databundle.tokenizers import Tokenizer, TokenVocabulary
@@ -39,8 +40,9 @@ def write_report(prefix: Prefix, output: Prefix | None = None, *, tokenizer: str
         raise UsageError(f"The name of a report ends in .html, and {redact(os.fspath(output))} does not.")
     charts.require_matplotlib()
     run = StoredRun.open(prefix)
-    surveys = [_prepare(run, key, tokenizer) for key in dict.fromkeys(pair.key for pair in run.pairs)]
-    with progress_bar(sum(pair.dataset.num_tokens for pair in run.pairs), "reading", unit=" tokens") as progress:
+    pairs = run.without_labels().pairs
+    surveys = [_prepare(run, key, tokenizer) for key in dict.fromkeys(pair.key for pair in pairs)]
+    with progress_bar(sum(pair.dataset.num_tokens for pair in pairs), "reading", unit=" tokens") as progress:
         for survey in surveys:
             survey.read(progress)
     reviews = list(map(Review, surveys))
@@ -116,6 +118,8 @@ def _headlines(survey: Survey) -> Iterator[tuple[str, str]]:
         noun_for(total["documents"], "document"),
         figures.count(total["documents"]) if total["documents"] < 1e6 else figures.short(total["documents"]),
     )
+    if survey.run.manifest and survey.run.is_whole and (learned := learned_share(survey.run.manifest, survey.key)):
+        yield "of tokens learned", figures.share(learned[1])
     if total["text_bytes"]:
         yield "of text", figures.size(total["text_bytes"])
     if rate := survey.bytes_a_token(total):

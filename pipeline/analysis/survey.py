@@ -87,6 +87,8 @@ class Survey:
         if self.run.holds_text:
             return None
         promised = _promises(self.pairs[0])["eod_id"]
+        if "train_on" in (self.run.described(self.key) or {}):  # The template ends a conversation.
+            return promised
         return self.vocabulary.eod_id if promised is None and isinstance(self.vocabulary, TokenVocabulary) else promised
 
     @property

@@ -24,6 +24,7 @@ _USUAL_KEY = "text"
 class FlatWriter(Writer):
     trainer: str  # As messages call it.
     split_names: Mapping[str, str] = {}  # Where it has its own.
+    takes_labels = False
 
     def split_name(self, split: str | None) -> str:
         """A run's only split is its training data, whatever its name."""
@@ -69,17 +70,24 @@ class FlatWriter(Writer):
 
     def warn_of_traps(self, places: Places, manifest: Manifest) -> None:
         pairs = [pair for pair in manifest["pairs"] if "follows" not in manifest["run"]["keys"][pair["key"]]]
-        if any(pair["promises"]["eod_id"] is None for pair in pairs):
+        has_masks, is_chat = len(pairs) < len(manifest["pairs"]), "train_on" in manifest["run"]["keys"][pairs[0]["key"]]
+        if is_chat and has_masks:
+            if not pairs[0]["promises"]["packed_length"]:
+                log.warning(
+                    "%s cuts its windows anywhere, also within a conversation. To keep each whole, write them with "
+                    "--pack best-fit and the trainer's --seq-length.",
+                    self.trainer,
+                )
+        elif any(pair["promises"]["eod_id"] is None for pair in pairs):
             log.warning(
                 "The documents are not known to end in an EOD, and %s may see no border between them. "
                 "Unless the ids have one already, write them with --append-eod.",
                 self.trainer,
             )
-        has_masks = len(pairs) < len(manifest["pairs"])
         if not has_masks and any(map(_is_padded, pairs)):
             log.warning(
-                "Nothing in these files marks the padding, so %s may train on it. Leave the documents unpadded, "
-                "or use --pack concat.",
+                "Nothing in these files marks the padding, so %s may train on it. Leave the documents unpadded"
+                + (" and unpacked." if is_chat else ", or use --pack concat."),
                 self.trainer,
             )
         self.warn_of_own_traps(places, manifest, pairs)

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from databundle.arrays.ids import PADDED
 from databundle.base.addresses import redact
 from databundle.base.terminal import log
+from databundle.store.conversations import label_pairs, leading_keys, needs_labels
 from databundle.store.manifest import Manifest, Pair, Places, to_json
 
 Weighted = Sequence[tuple[float, str]]  # Weights and pair paths.
+Labels = Mapping[str, str]  # For the path of each pair of conversations, that of its labels.
 
 ROLES = ("train", "valid", "test")
 ROLE_OF = {"train": "train", "dev": "valid", "valid": "valid", "validation": "valid", "test": "test"}
@@ -32,6 +34,11 @@ def weighted_by_tokens(places: Places, manifest: Manifest, key: str) -> dict[str
     return by_role([(p["split"], p["tokens"], places.pair(p["name"])) for p in manifest["pairs"] if p["key"] == key])
 
 
+def label_paths(places: Places, manifest: Manifest) -> Labels:
+    pairs = label_pairs(manifest).items()
+    return {redact(places.pair(name)): redact(places.pair(labels["name"])) for name, labels in pairs}
+
+
 def settings_names(keys: Sequence[str], key: str) -> tuple[str, str]:
     tag = f".{key}" if len(keys) > 1 else ""
     return f"megatron_data_args{tag}.json", f"neox{tag}.yml"
@@ -43,15 +50,15 @@ def full_validation_name(keys: Sequence[str], key: str) -> str:
 
 def settings_of(places: Places, manifest: Manifest) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
-    for key in (keys := list(manifest["run"]["keys"])):
-        files |= settings_files(weighted_by_tokens(places, manifest, key), keys, key)
+    for key in (keys := leading_keys(manifest["run"])):
+        files |= settings_files(weighted_by_tokens(places, manifest, key), keys, key, label_paths(places, manifest))
     return files
 
 
-def settings_files(blends: Mapping[str, Weighted], keys: Sequence[str], key: str) -> dict[str, bytes]:
+def settings_files(blends: Mapping[str, Weighted], keys: Sequence[str], key: str, labels: Labels) -> dict[str, bytes]:
     megatron_name, neox_name = settings_names(keys, key)
     lists = {role: megatron_blend(blends[role]) or None for role in ROLES}
-    files = {megatron_name: to_json(lists), neox_name: _neox_yaml(blends)}
+    files = {megatron_name: to_json(lists), neox_name: _neox_yaml(blends, labels)}
     if len(blends["valid"]) > 1:
         files[full_validation_name(keys, key)] = to_json(lists | {"valid": [path for _, path in blends["valid"]]})
     return files
@@ -67,12 +74,12 @@ def instructions_for(places: Places, manifest: Manifest, key: str) -> list[tuple
     blends = weighted_by_tokens(places, manifest, key)
     if not blends["train"]:
         return []
-    megatron_file, neox_file = map(places.sidecar, settings_names(list(manifest["run"]["keys"]), key))
+    megatron_file, neox_file = map(places.sidecar, settings_names(leading_keys(manifest["run"]), key))
     padded = any(is_padded(manifest, pair) for pair in manifest["pairs"] if pair["key"] == key)
-    return [
-        ("For GPT-NeoX", neox_instructions(blends, neox_file)),
-        ("Train with", megatron_arguments(blends, megatron_file, padded=padded)),
-    ]
+    lines = [("For GPT-NeoX", neox_instructions(blends, neox_file, label_paths(places, manifest)))]
+    if not needs_labels(manifest["run"]["keys"][key]):
+        lines.append(("Train with", megatron_arguments(blends, megatron_file, padded=padded)))
+    return lines
 
 
 def megatron_arguments(blends: Mapping[str, Weighted], file: str, *, padded: bool, inline: bool = True) -> str:
@@ -88,9 +95,9 @@ def megatron_arguments(blends: Mapping[str, Weighted], file: str, *, padded: boo
     return shlex.join(words)
 
 
-def neox_instructions(blends: Mapping[str, Weighted], file: str) -> str:
+def neox_instructions(blends: Mapping[str, Weighted], file: str, labels: Labels) -> str:
     instructions = f"list {shlex.quote(redact(file))} last"
-    if _is_one_pair(blends):
+    if _is_one_pair(blends, labels):
         return f'{instructions}, and set split: "{_ALL_FOR_TRAINING}"'
     if not blends["valid"]:
         return f"{instructions}; it turns evaluation off"
@@ -104,17 +111,18 @@ def megatron_blend(weighted: Weighted) -> list[str]:
     return [word for weight, path in weighted for word in (_number(weight), path)]
 
 
-def _is_one_pair(blends: Mapping[str, Weighted]) -> bool:
-    return len(blends["train"]) == 1 and not (blends["valid"] or blends["test"])
+def _is_one_pair(blends: Mapping[str, Weighted], labels: Labels) -> bool:
+    """GPT-NeoX takes labels only beside the three lists."""
+    return len(blends["train"]) == 1 and not (blends["valid"] or blends["test"] or blends["train"][0][1] in labels)
 
 
-def _neox_yaml(blends: Mapping[str, Weighted]) -> bytes:
+def _neox_yaml(blends: Mapping[str, Weighted], labels: Labels) -> bytes:
     lines = [
         "# List this file last. GPT-NeoX refuses a key that an earlier file has set,",
         "# unless the later file spells it with hyphens: then the later one wins.",
         "data-impl: mmap",
     ]
-    if _is_one_pair(blends):
+    if _is_one_pair(blends, labels):
         lines.append(f"data-path: {yaml_string(blends['train'][0][1])}")
         lines += [f"{role}-data-paths: null" for role in ROLES]  # An earlier file's lists would win over data-path.
         lines += [
@@ -130,10 +138,19 @@ def _neox_yaml(blends: Mapping[str, Weighted]) -> bytes:
         elif not blends["test"]:
             lines += ["# GPT-NeoX insists on three lists, so the validation data stands in for the test data."]
         stand_in = blends["valid"] or blends["train"][:1]
+        labelled = {path in labels for weighted in blends.values() for _, path in weighted}
+        if labelled == {True}:
+            lines += ["# The default would cut conversations anywhere. This needs train_iters, and not train_epochs."]
+            lines.append("pack-impl: pack_until_overflow")
+        elif True in labelled:
+            lines += ["# Every pair needs labels if one has them. Those of plain text are its own ids."]
         for role in ROLES:
             weighted = blends[role] or ([] if role == "train" else stand_in)
             lines += [f"{role}-data-paths:", *(f"  - {yaml_string(path)}" for _, path in weighted)]
             lines.append(f"{role}-data-weights: [{', '.join(_number(weight) for weight, _ in weighted)}]")
+            if True in labelled:
+                paths = (labels.get(path, path) for _, path in weighted)
+                lines += [f"{role}-label-data-paths:", *(f"  - {yaml_string(path)}" for path in paths)]
     return "\n".join([*lines, ""]).encode()
 
 

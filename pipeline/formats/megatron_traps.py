@@ -11,6 +11,7 @@ from databundle.formats.megatron_settings import (
     warn_of_unknown_splits,
     weighted_by_tokens,
 )
+from databundle.store.conversations import label_keys, leading_keys, needs_labels
 from databundle.store.manifest import Manifest, Pair, Places
 from databundle.store.vocabularies import stored_vocabulary
 from databundle.tokenizers import TokenVocabulary
@@ -25,17 +26,26 @@ def warn_of_trainer_traps(places: Places, manifest: Manifest) -> None:
         log.info(
             "A pair holds one sequence, which trainers cannot split or shuffle. --split-docs or --pack makes more."
         )
-    keys = list(manifest["run"]["keys"])
+    keys = leading_keys(manifest["run"])
     warn_of_unknown_splits([pair["split"] for pair in manifest["pairs"]])
     for key in keys:
         warn_of_many_pairs(weighted_by_tokens(places, manifest, key), places.sidecar(full_validation_name(keys, key)))
         warn_of_padding(places, manifest, key, [pair for pair in manifest["pairs"] if pair["key"] == key])
-    if any(pair["promises"]["packed_length"] for pair in manifest["pairs"]):
+    if any(map(needs_labels, manifest["run"]["keys"].values())):
+        warn_of_unread_labels()
+    elif any(pair["promises"]["packed_length"] for pair in manifest["pairs"]):
         log.info(
             "To Megatron a packed row is one document. To keep attention within documents, train with "
             "--reset-attention-mask --reset-position-ids, or on unpacked shards with "
             "--dataloader-inter-document-masking."
         )
+
+
+def warn_of_unread_labels() -> None:
+    log.warning(
+        "Only GPT-NeoX reads the pairs of labels. Megatron-LM would learn every token of these conversations: "
+        "give its --sft the messages as JSON Lines instead."
+    )
 
 
 def warn_of_many_pairs(blends: Mapping[str, Weighted], full_validation_file: str) -> None:
@@ -52,7 +62,7 @@ def warn_of_many_pairs(blends: Mapping[str, Weighted], full_validation_file: str
 
 def warn_of_padding(places: Places, manifest: Manifest, key: str, pairs: Sequence[Pair]) -> None:
     padded = [pair for pair in pairs if is_padded(manifest, pair)]
-    if not padded:
+    if not padded or needs_labels(manifest["run"]["keys"][key]):
         return
     name = redact(places.prefix)
     if isinstance(vocabulary := stored_vocabulary(places, manifest["run"]["keys"][key]), TokenVocabulary):
@@ -68,6 +78,8 @@ def warn_of_padding(places: Places, manifest: Manifest, key: str, pairs: Sequenc
                 if masked is None
                 else f"Pad with {tokenizer.id_to_token(masked)!r} (id {masked}), or make this one the trainer's pad.",
             )
+    if key in label_keys(manifest["run"]):
+        return
     # Less than a row in each split is what --pack concat leaves.
     row = min(pair["promises"]["packed_length"] or 0 for pair in padded)
     if sum(pair["padding"] for pair in padded) >= row * len({pair["split"] for pair in padded}):

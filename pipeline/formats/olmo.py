@@ -25,6 +25,7 @@ _UNFIT_FOR_A_CELL = re.compile(r'[%,"\x00-\x1f]')  # OLMo-core splits lines at c
 class Olmo(FlatWriter):
     name, trainer = "olmo", "OLMo-core"
     extensions = (".npy", ".csv.gz")
+    takes_labels = True
 
     def dtype(self, vocab_size: int) -> np.dtype[Any]:
         return np.dtype("u1") if vocab_size <= _UINT8_IDS else super().dtype(vocab_size)

@@ -26,6 +26,7 @@ class Writer(ABC):
     replacement_warning: str | None = None  # Logged when shards get new contents under their old names.
     max_sequences: int | None = None  # A shard is closed at this many, even if it is below the shard size.
     max_tokens: int | None = None  # Likewise, and also where no shard size is given.
+    takes_labels = True  # Whether its trainer can be told which tokens to learn.
     header_bytes = 0  # The size of `header`, a multiple of that of an id.
 
     def shard_name(self, stem: str, split: str | None, number: int | None, key: str, level: str) -> str:

@@ -14,6 +14,7 @@ from databundle.arrays.cells import joined
 from databundle.arrays.drops import Cause
 from databundle.arrays.gathering import gathered
 from databundle.arrays.ids import Ids, Offsets, offsets_of
+from databundle.arrays.labels import require_room
 from databundle.arrays.per_token import extended, values_beside
 from databundle.arrays.tokens import Tokens
 from databundle.base.errors import RowError
@@ -88,6 +89,8 @@ class _Packer:
         for number, batch in enumerate(held):
             try:
                 tokens = Tokens.read(batch, packing.field)
+                if packing.of_conversations:
+                    require_room(tokens, packing.seq_length)
                 for name, values in self._values.items():
                     values.append(values_beside(batch, name, packing.field, tokens))
             except RowError as failure:

@@ -58,6 +58,7 @@ class Packing(Move):
     field: str
     pad_id: int
     followers: dict[str, Parallel]
+    of_conversations: bool = False
 
     def plan(self, blocks: Iterable[Spans]) -> Iterable[Spans]:
         return plan.packed(blocks, self.method, self.seq_length)

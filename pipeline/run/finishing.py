@@ -22,6 +22,7 @@ from databundle.run.parts import Part, Parts
 from databundle.run.runners import Runner
 from databundle.run.summary import BAD_RECORDS
 from databundle.store.commit import Sidecars, Staged, StagedFile
+from databundle.store.conversations import leading_keys
 from databundle.store.dropped import DROPPED_LIST
 from databundle.store.left_out import list_left_out
 from databundle.store.manifest import Manifest, Places, new_manifest
@@ -106,12 +107,14 @@ def _sparing_other_passes(job: Job, parts: Parts) -> Iterator[None]:
 
 def warn_of_losses(manifest: Manifest) -> None:
     """An option that throws most of the input away is more often a mistake than a wish."""
-    for key, counts in manifest["counts"].items():
+    for key in leading_keys(manifest["run"]):
+        counts, is_chat = manifest["counts"][key], "train_on" in manifest["run"]["keys"][key]
         cut = counts["other"].get(TRUNCATED, 0)
         written = sum(pair["tokens"] - pair["padding"] for pair in manifest["pairs"] if pair["key"] == key)
         if cut > (kept := written - counts["other"].get(PADDED, 0)):
+            remedy = "raise it" if is_chat else "use --split-docs or --pack instead"
             log.warning(
-                "--max-length cut off %s of the tokens of %r. To keep them all, use --split-docs or --pack instead.",
+                f"--max-length cut off %s of the tokens of %r. To keep them all, {remedy}.",
                 _percentage(cut, cut + kept),
                 key,
             )

@@ -11,6 +11,7 @@ from databundle.arrays.batch import DOCUMENTS, DROPPED, EMPTY, LINE, SIDE, SOURC
 from databundle.arrays.drops import Cause
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.arrays.json_cells import CellType, finite, json_of
+from databundle.arrays.labels import LEARNED, labels_field, learned, require_room
 from databundle.arrays.per_token import values_beside
 from databundle.arrays.ragged import Mask, Ragged, texts_of
 from databundle.arrays.schema import IDS, Field, Parallel, Schema
@@ -37,6 +38,7 @@ class Flatten(Stage):
 
     def __init__(self, keys: Sequence[Key], schema: Schema, side: int | None, *, before_pack: bool) -> None:
         self._keys = [(key, _as_follower(key, schema[key["field"]])) for key in keys]
+        self._labels = {key["field"]: labels_field(schema, key["field"]) for key in keys}
         self._side = side
         self._before_pack = before_pack
 
@@ -54,6 +56,10 @@ class Flatten(Stage):
         batch, columns = batch.listing(~kept, Cause(EMPTY.removeprefix(DROPPED))), {}
         for number, ((key, field), tokens) in enumerate(zip(self._keys, fields, strict=True)):
             name, before = key["field"], batch
+            if field.train_on and field.packed_length and self._before_pack:
+                require_room(tokens, field.packed_length)
+            if (labels := self._labels[name]) and len(batch):
+                batch = batch.counted(LEARNED, learned(batch, labels, name, tokens).sum(), name)
             if field.packed_length and not self._before_pack and len(batch):
                 (spans, rows), ids = spans_of_pieces(batch, name, field.packed_length), tokens.ids
             else:

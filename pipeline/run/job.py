@@ -22,7 +22,7 @@ from databundle.recipe.scans import Decision, Scanning
 from databundle.run.columns import describe_columns
 from databundle.run.description import describe_reading
 from databundle.run.flattening import Flatten
-from databundle.run.keys import Fields, choose_fields, describe_keys
+from databundle.run.keys import Fields, choose_fields, describe_keys, with_labels
 from databundle.store.manifest import USUAL_FORMAT, Column, Key, Manifest, Promises, Run
 from databundle.tables.bundle import DataBundle
 
@@ -82,7 +82,8 @@ class Job:
         elif columns:
             raise UsageError(f"The format {writer.name} holds ids alone. For --columns, pass --output-format parquet.")
         else:
-            keys, sidecars = describe_keys(bundle, recipes, choose_fields(bundle, recipes, fields), writer)
+            chosen = with_labels(choose_fields(bundle, recipes, fields), recipes, writer)
+            keys, sidecars = describe_keys(bundle, recipes, chosen, writer)
         for name in [*recipes, *keys]:
             if _UNFIT_FOR_A_FILE_NAME.search(name):
                 raise UsageError(f"{name!r} cannot be part of a file name. Rename that split or key.")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import xxhash
@@ -9,11 +10,14 @@ import xxhash
 from databundle.arrays.batch import DOCUMENT_LENGTHS
 from databundle.arrays.cells import has_boxes
 from databundle.arrays.ids import is_list
+from databundle.arrays.labels import ALL, LABELS, labels_field
 from databundle.arrays.schema import FOLLOWING, Field
 from databundle.base.errors import UsageError
 from databundle.formats.writer import Writer
 from databundle.recipe import reading
+from databundle.recipe.followers import followers_of
 from databundle.recipe.recipe import Recipe
+from databundle.store.conversations import label_key
 from databundle.store.manifest import Key
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import TokenVocabulary
@@ -46,17 +50,43 @@ def choose_fields(bundle: DataBundle, recipes: Mapping[str, Recipe], asked: Fiel
     return chosen
 
 
+def with_labels(chosen: Mapping[str, str], recipes: Mapping[str, Recipe], writer: Writer) -> dict[str, str]:
+    """Conversations bring their labels, under a key that follows from their own."""
+    result, schema = dict(chosen), next(iter(recipes.values())).schema
+    for key, field in chosen.items():
+        if not (labels := labels_field(schema, field)):
+            continue
+        if writer.takes_labels:
+            result = {name: each for name, each in result.items() if each != labels} | {label_key(key): labels}
+        elif schema[field].train_on != ALL:
+            raise UsageError(
+                f"The format {writer.name} has no place for labels, so every token of a conversation would be learned. "
+                "Use --output-format parquet, jsonl, megatron or olmo, or say --train-on all."
+            )
+    return result
+
+
 def describe_keys(
     bundle: DataBundle, recipes: Mapping[str, Recipe], fields: Mapping[str, str], writer: Writer
 ) -> tuple[dict[str, Key], dict[str, bytes]]:
     """With the files of their vocabularies."""
     keys: dict[str, Key] = {}
     sidecars: dict[str, bytes] = {}
+    first = _knowing_labels(next(iter(recipes.values())), [*fields.values()])
     for name, field in fields.items():
-        keys[name], stored = _describe_key(field, bundle.vocabs.get(field), next(iter(recipes.values())), writer)
+        keys[name], stored = _describe_key(field, bundle.vocabs.get(field), first, writer)
         sidecars |= stored
         _check_vocabulary(keys[name], recipes)
     return keys, sidecars
+
+
+def _knowing_labels(recipe: Recipe, fields: Sequence[str]) -> Recipe:
+    """No pipe may have needed to find out which ids a user's labels go with."""
+    if LABELS in fields and not recipe.schema[LABELS].parallel:
+        for ids in fields:
+            if parallel := followers_of(recipe, ids).get(LABELS):
+                return recipe.knowing({LABELS: replace(recipe.schema[LABELS], kind=FOLLOWING, parallel=parallel)})
+    return recipe
 
 
 def fields_of_ids(bundle: DataBundle, recipe: Recipe) -> list[str]:
@@ -113,6 +143,8 @@ def _describe_key(
         key = undescribed_key(field, "uint16" if kind == pa.uint16() else "int32")
     else:
         key, sidecars = _describe_vocabulary(field, vocabulary, writer)
+    if known.train_on:
+        key["train_on"] = known.train_on
     if known.of_sentences:
         key["level"] = "sentence"
     return writer.stored_key(key, known), sidecars

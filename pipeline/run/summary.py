@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from databundle.arrays.drops import CONTAMINATED
 from databundle.arrays.ids import PADDED, TRUNCATED
+from databundle.arrays.labels import LEARNED
 from databundle.base.addresses import redact
 from databundle.base.terminal import counted, printable
 from databundle.formats.catalog import writer_of
 from databundle.store.benchmarks import benchmark_line, benchmarks_of
+from databundle.store.conversations import leading_keys, learned_share
 from databundle.store.dropped import DROPPED_LIST, Loss, documents_in, no_loss
 from databundle.store.left_out import first_left_out
 from databundle.store.manifest import Manifest, Places, losses_of
@@ -43,7 +45,7 @@ class Written:
         return [Places(self.prefix).pair(pair["name"]) for pair in self.manifest["pairs"]]
 
     def __repr__(self) -> str:
-        keys = list(self.manifest["run"]["keys"])
+        keys = leading_keys(self.manifest["run"])
         rows = [row for key in keys for row in [("Key", key)] * (len(keys) > 1) + self._rows(key)]
         if limits := {(each["load"] or {}).get("limit", 0) for each in self.manifest["run"]["readings"]} - {0, None}:
             rows.append(("Limited", f"to the first {counted(max(limits), 'document')} of each split of the input"))
@@ -78,6 +80,8 @@ class Written:
         vocabulary = ", ".join(filter(None, [described["tokenizer"], "int32" if in_rows else described["dtype"]]))
         size = ("Text", counted(tokens, "byte")) if "holds" in described else ("Tokens", f"{tokens:,} ({vocabulary})")
         rows = [("Documents", f"{counts['written']:,}"), size]
+        if learned := learned_share(self.manifest, key):
+            rows.append(("Learned", f"{counted(learned[0], 'token')} ({learned[1]:.1%})"))
         if "holds" not in described and (text_bytes := sum(pair["text_bytes"] for pair in pairs)):
             encoded = tokens - padding - other.get(PADDED, 0) + other.get(TRUNCATED, 0)
             rows.append(("Bytes a token", f"{text_bytes / encoded:.2f}"))
@@ -96,5 +100,5 @@ class Written:
         dropped = loss_lines(whole) + [f"{count:,} ({reason})" for reason, count in own.items() if reason not in whole]
         dropped += [f"{other[TRUNCATED]:,} {TRUNCATED}"] if TRUNCATED in other else []
         rows += [("" if number else "Dropped", line) for number, line in enumerate(dropped or ["nothing"])]
-        others = [f"{what}: {count:,}" for what, count in other.items() if what != TRUNCATED]
+        others = [f"{what}: {count:,}" for what, count in other.items() if what not in (TRUNCATED, LEARNED)]
         return rows + [("" if number else "Counted", line) for number, line in enumerate(others)]

@@ -5,11 +5,15 @@ import re
 from collections.abc import Iterator
 
 from databundle.base import storage
+from databundle.store.conversations import label_pairs
 from databundle.store.manifest import Manifest, Pair, Places, read_manifest
 
 
 def find_run(address: str) -> tuple[Places, Manifest, list[Pair]] | None:
-    """The run with this prefix and all its pairs, or the run with pairs whose names begin so, and those."""
+    """The run with this prefix and all its pairs, or the run with pairs whose names begin so, and those.
+
+    Conversations always come with their labels.
+    """
     for places in _possible_runs(address):
         if manifest := read_manifest(places):
             paths = [places.pair(pair["name"]) + "_" for pair in manifest["pairs"]]
@@ -19,7 +23,9 @@ def find_run(address: str) -> tuple[Places, Manifest, list[Pair]] | None:
                 if places.prefix == address or path.startswith((address + "_", address + "/"))
             ]
             if pairs:
-                return places, manifest, pairs
+                names, labels = {pair["name"] for pair in pairs}, label_pairs(manifest)
+                names |= {labels[name]["name"] for name in names & labels.keys()}
+                return places, manifest, [pair for pair in manifest["pairs"] if pair["name"] in names]
     return None
 
 

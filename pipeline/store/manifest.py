@@ -44,6 +44,7 @@ class Key(TypedDict):
     follows: NotRequired[str]  # The field of ids that it has a value for each token of.
     masked: NotRequired[int]  # It is stored as a mask: 0 where the field has this value, and 1 elsewhere.
     holds: NotRequired[str]  # In place of ids: TEXT, as its bytes, or any VALUES.
+    train_on: NotRequired[str]  # Its documents are conversations, and this is what their labels keep.
 
 
 class Column(Key):

@@ -15,13 +15,14 @@ from databundle.formats.megatron_settings import (
     by_role,
     full_validation_name,
     is_padded,
+    label_paths,
     megatron_arguments,
     neox_instructions,
     settings_files,
     settings_names,
     warn_of_unknown_splits,
 )
-from databundle.formats.megatron_traps import warn_of_many_pairs, warn_of_padding
+from databundle.formats.megatron_traps import warn_of_many_pairs, warn_of_padding, warn_of_unread_labels
 from databundle.store.manifest import output_places
 from databundle.tools.stored_run import Prefix, StoredRun, require_one_vocabulary
 
@@ -60,7 +61,7 @@ def write_blend(
         raise UsageError("Give a list of prefixes to blend, or a dict of prefixes and weights.")
     if storage.exists(places.manifest):
         raise UsageError(f"{redact(places.meta)} belongs to a run. Choose another --output-prefix for the blend.")
-    runs = [StoredRun.open(prefix) for prefix in sources]
+    runs = [StoredRun.open(prefix).without_labels() for prefix in sources]
     require_one_vocabulary([(run, pair) for run in runs for pair in run.pairs], "blend")
     pairs = [_pairs_of(run) for run in runs]
     sizes = [int(sum(tokens for tokens, _ in each["train"])) for each in pairs]
@@ -69,7 +70,8 @@ def write_blend(
         if not size or not 0 < weight < math.inf:
             raise UsageError(redact(f"{prefix} needs a train split and a positive weight. Leave it out otherwise."))
     blends = {role: _mix([each[role] for each in pairs], weights) for role in ROLES}
-    files, variant = settings_files(blends, [], ""), full_validation_name([], "")
+    labels = {ids: its for run in runs if run.manifest for ids, its in label_paths(run.places, run.manifest).items()}
+    files, variant = settings_files(blends, [], "", labels), full_validation_name([], "")
     storage.remove(places.sidecar(variant))  # An earlier blend's.
     for name, data in files.items():
         storage.put(places.sidecar(name), data)
@@ -84,10 +86,13 @@ def write_blend(
     ]
     megatron_file, neox_file = (redact(places.sidecar(name)) for name in settings_names([], ""))
     padded = any(is_padded(run.manifest, p.record) for run in runs for p in run.pairs if run.manifest and p.record)
-    usage = (
-        f"Megatron-LM  {megatron_arguments(blends, megatron_file, padded=padded, inline=False)}\n"
-        f"GPT-NeoX     {neox_instructions(blends, neox_file)}"
-    )
+    usage = f"GPT-NeoX     {neox_instructions(blends, neox_file, labels)}"
+    if any(run.needs_labels for run in runs):
+        warn_of_unread_labels()
+    else:
+        usage = f"Megatron-LM  {megatron_arguments(blends, megatron_file, padded=padded, inline=False)}\n{usage}"
+    if {path in labels for _, path in blends["train"]} == {True, False}:
+        log.warning("In a mix with plain text, GPT-NeoX cuts its samples anywhere, also within a conversation.")
     return Blend(ingredients, megatron_file, neox_file), usage
 
 

@@ -1,13 +1,16 @@
 """inspect_shards: the figures of a run, or one document with the place that it came from."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from databundle.arrays.ids import Ids, offsets_of
+from databundle.arrays.schema import NOT_LEARNED
 from databundle.base.addresses import redact
 from databundle.base.errors import UsageError
+from databundle.store.conversations import learned_share
 from databundle.store.manifest import TEXT
 from databundle.tokenizers import Tokenizer, TokenVocabulary
 from databundle.tools.stored_run import Prefix, StoredPair, StoredRun
@@ -31,10 +34,12 @@ def inspect_shards(
     In a run of text, each byte counts as a token.
     Around a `token_offset` in a document of over a million tokens, `ids`, `text` and `sources` cover only the
     context; `excerpt` then gives its `position` in the document, and the `document_tokens`.
+    A conversation also has `stretches`, each with its `position`, `tokens` and `text`, and whether it is `learned`.
     """
     if document is not None and token_offset is not None:
         raise UsageError("Give --doc or --token-offset, not both.")
-    run = StoredRun.open(prefix)
+    named = StoredRun.open(prefix)
+    run = named.without_labels()
     for pair in run.pairs:
         pair.check_structure()
     if document is not None:
@@ -44,11 +49,13 @@ def inspect_shards(
         pair, offset = _find(run, [pair.dataset.num_tokens for pair in run.pairs], token_offset, "token")
         return _describe_document(run, pair, pair.dataset.document_at(offset), offset, tokenizer)
     described = run.described(run.pairs[0].key)
+    learned = learned_share(run.manifest, run.pairs[0].key) if run.manifest and named.is_whole else None
     return {
         **_figures(run.pairs),
         "tokenizer": described["tokenizer"] if described else None,
         "vocab_size": described["vocab_size"] if described else None,
         **({"holds": TEXT} if run.holds_text else {}),
+        **({"learned_tokens": learned[0], "learned_share": learned[1]} if learned else {}),
         "pairs": [{"path": redact(p.address), "split": p.split, "key": p.key, **_figures([p])} for p in run.pairs],
     }
 
@@ -99,7 +106,20 @@ def _describe_document(
         if vocabulary is None or at is None
         else [decode(vocabulary, part) for part in _around(ids, at - first)],
     }
+    if vocabulary is not None and (labels := run.labels_of(pair)) is not None:
+        marks = labels.tokens(start + first, start + min(last, max(filled, first)))
+        found["stretches"] = _stretches(vocabulary, ids, marks, first)
     return found if len(ids) == length else found | {"excerpt": {"position": first, "document_tokens": length}}
+
+
+def _stretches(vocabulary: Vocabulary, ids: Ids, marks: Ids, first: int) -> list[dict[str, Any]]:
+    """`marks` are labels, or a mask of bytes."""
+    learned = marks != (0 if marks.dtype == np.uint8 else NOT_LEARNED)
+    edges = sorted({0, *(np.flatnonzero(np.diff(learned)) + 1).tolist(), len(learned)})
+    return [
+        {"position": first + a, "tokens": b - a, "learned": bool(learned[a]), "text": decode(vocabulary, ids[a:b])}
+        for a, b in pairwise(edges)
+    ]
 
 
 def _sources(pair: StoredPair, number: int, first: int, last: int) -> tuple[list[dict[str, Any]], int | None]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.batch import Source
+from databundle.arrays.labels import LEARNED
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
@@ -21,6 +22,7 @@ from databundle.run.keys import undescribed_key
 from databundle.run.publishing import publish
 from databundle.run.summary import BAD_RECORDS, Written
 from databundle.store.commit import Staged, carry_through, work_folder
+from databundle.store.conversations import needs_labels
 from databundle.store.dropped import DROPPED_LIST
 from databundle.store.lease import lease
 from databundle.store.manifest import NO_PROMISES, KeyCounts, Places, Promises, Run, new_manifest, output_places
@@ -40,6 +42,7 @@ def merge(
     if isinstance(prefixes, str | os.PathLike) or not prefixes:
         raise UsageError("Give a list of the prefixes to merge.")
     runs = [StoredRun.open(prefix) for prefix in prefixes]
+    _require_labels_alike(runs)
     groups = _group(runs)
     keys = {key: [m for (_, its), group in groups.items() if its == key for m in group] for _, key in groups}
     for members in keys.values():
@@ -70,6 +73,16 @@ def merge(
         publish(places, manifest, staged, {**sidecars, **({DROPPED_LIST: listed} if listed else {})})
     MEGATRON.warn_of_traps(places, manifest)
     return Written(places.prefix, manifest, time.perf_counter() - started)
+
+
+def _require_labels_alike(runs: Sequence[StoredRun]) -> None:
+    """Or the joined labels would not go token by token with the joined ids."""
+    labelled = {len(run.without_labels().pairs) < len(run.pairs): redact(run.places.prefix) for run in runs}
+    if len(labelled) > 1:
+        raise InputError(
+            f"Cannot merge {labelled[True]}, which has labels, with {labelled[False]}, which has none. "
+            "`databundle blend` can mix them."
+        )
 
 
 def _group(runs: Sequence[StoredRun]) -> dict[tuple[str, str], list[Member]]:
@@ -131,8 +144,11 @@ def _describe(runs: Sequence[StoredRun], keys: dict[str, list[Member]]) -> tuple
     for key, members in keys.items():
         described = [run.described(pair.key) for run, pair in members]
         if described[0] and all(each and each["fingerprint"] for each in described):
-            merged["keys"][key], name = described[0], str(described[0]["vocabulary_file"])
+            merged["keys"][key] = next((each for each in described if each and needs_labels(each)), described[0])
+            name = str(described[0]["vocabulary_file"])
             sidecars[name] = storage.read(members[0][0].places.sidecar(name))
+        elif described[0] and all(each and "follows" in each for each in described):
+            merged["keys"][key] = described[0]
         else:
             log.warning("Without a manifest that names it, the tokenizer of some shards cannot be compared.")
             merged["keys"][key] = undescribed_key("input_ids", members[0][1].dataset.dtype.name)
@@ -147,9 +163,12 @@ def _count(members: Sequence[Member]) -> KeyCounts:
     """A whole run brings its own counts; of a lone pair, only its documents are known."""
     whole = {id(run): run.manifest["counts"][pair.key] for run, pair in members if run.is_whole and run.manifest}
     lone = sum(pair.dataset.num_documents for run, pair in members if not run.is_whole)
+    other = sum((Counter(counts["other"]) for counts in whole.values()), Counter[str]())
+    if lone:  # It would be given as a share of all the tokens.
+        del other[LEARNED]
     return {
         "records_read": lone + sum(counts["records_read"] for counts in whole.values()),
         "written": lone + sum(counts["written"] for counts in whole.values()),
         "dropped": dict(sum((Counter(counts["dropped"]) for counts in whole.values()), Counter())),
-        "other": dict(sum((Counter(counts["other"]) for counts in whole.values()), Counter())),
+        "other": dict(other),
     }

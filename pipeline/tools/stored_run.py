@@ -4,12 +4,13 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from databundle.arrays.labels import LABELS
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UsageError
@@ -17,8 +18,10 @@ from databundle.base.storage import FileRecord
 from databundle.formats.catalog import WRITERS, writer_of
 from databundle.formats.megatron import MEGATRON
 from databundle.formats.megatron_reader import IndexedDataset, pair_address
+from databundle.formats.row_reader import RowShard
 from databundle.formats.shard import Shard
 from databundle.formats.writer import Writer
+from databundle.store.conversations import label_keys, label_pairs, needs_labels
 from databundle.store.finding import find_run
 from databundle.store.manifest import Key, Manifest, Pair, Places, file_records
 from databundle.store.provenance import read_provenance
@@ -135,8 +138,27 @@ class StoredRun:
         """Whether these are all the pairs of a run of ours."""
         return self.manifest is not None and len(self.pairs) == len(self.manifest["pairs"])
 
+    def without_labels(self) -> "StoredRun":
+        """Without the shards of its conversations' labels, unless nothing else was named."""
+        keys = label_keys(self.manifest["run"]).values() if self.manifest else ()
+        return replace(self, pairs=[pair for pair in self.pairs if pair.key not in keys] or self.pairs)
+
+    @property
+    def needs_labels(self) -> bool:
+        return any(needs_labels(self.described(pair.key)) for pair in self.pairs)
+
+    def labels_of(self, pair: StoredPair) -> Shard | None:
+        """Of a shard of conversations: their labels, or their mask if the format stores that."""
+        if not (self.manifest and pair.record and "train_on" in self.manifest["run"]["keys"][pair.key]):
+            return None
+        if isinstance(rows := pair.dataset, RowShard):
+            has_labels = any(column["name"] == LABELS for column in self.manifest["run"]["columns"])
+            return rows.column(LABELS, np.dtype(np.int32)) if has_labels else None
+        record = label_pairs(self.manifest).get(pair.record["name"])
+        return _listed_pair(self.places, self.manifest, record).dataset if record else None
+
     def only_key(self) -> str:
-        keys = list(dict.fromkeys(pair.key for pair in self.pairs))
+        keys = list(dict.fromkeys(pair.key for pair in self.without_labels().pairs))
         if len(keys) > 1:
             raise UsageError(f"This run has the keys {keys}. Name one pair, such as {redact(self.pairs[0].address)}.")
         return keys[0]

@@ -82,6 +82,9 @@ def _verify_pair(run: StoredRun, pair: StoredPair, given: TokenVocabulary | None
         pair_checks.check_file(run.places.provenance(pair.name), record["provenance"])
         vocab_size, eod_id = described["vocab_size"] or vocab_size, record["promises"]["eod_id"]
         why = "the run holds text" if run.holds_text else "the run did not promise it"
+        if "follows" in described:  # Its values are no ids.
+            pair_checks.check_data(pair)
+            return {}
     if vocab_size is not None:
         pair_checks.check_ids(pair.dataset, vocab_size)
     if eod_id is not None:

@@ -19,6 +19,8 @@ class TokenWindows:
 
     def __init__(self, prefixes: Prefixes, seq_length: int, *, seed: int | None = 0, split: str | None = None) -> None:
         sources = open_sources(prefixes)
+        if any(run.needs_labels for runs in sources for run in runs):
+            raise UsageError("Windows have no labels, so all of a conversation would be learned. Use TokenSamples.")
         require_same_ids([run for runs in sources for run in runs], split)
         self._streams = [
             Stream([pair.dataset for run in runs for pair in pairs_of(run, run.only_key(), split)]) for runs in sources

@@ -194,7 +194,7 @@ def test_labels_become_olmos_masks(tmp_path, labelled, more):
     [
         ("llmc", [AppendEOD()], ["input_ids", "labels"], "no place for 'labels'"),
         ("olmo", [AppendEOD()], ["labels"], "beside 'input_ids'"),
-        ("olmo", [], ["input_ids", "labels"], "set_per_token"),
+        ("olmo", [], ["labels"], "set_per_token"),
         ("nanogpt", [], {"a": "input_ids", "b": "input_ids"}, "one key"),
     ],
 )
