@@ -44,7 +44,7 @@ def warn_of_trainer_traps(places: Places, manifest: Manifest) -> None:
 def warn_of_unread_labels() -> None:
     log.warning(
         "Only GPT-NeoX reads the pairs of labels. Megatron-LM would learn every token of these conversations: "
-        "give its --sft the messages as JSON Lines instead."
+        "give its `--sft` the messages as JSON Lines instead."
     )
 
 

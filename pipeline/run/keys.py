@@ -143,7 +143,7 @@ def _describe_key(
         key = undescribed_key(field, "uint16" if kind == pa.uint16() else "int32")
     else:
         key, sidecars = _describe_vocabulary(field, vocabulary, writer)
-    if known.train_on:
+    if known.train_on and labels_field(recipe.schema, field):
         key["train_on"] = known.train_on
     if known.of_sentences:
         key["level"] = "sentence"

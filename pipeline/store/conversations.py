@@ -23,7 +23,7 @@ def leading_keys(run: Run) -> list[str]:
 
 def label_pairs(manifest: Manifest) -> dict[str, Pair]:
     """By the name of the pair that they label."""
-    found = {}
+    found: dict[str, Pair] = {}
     for keys in label_keys(manifest["run"]).items():
         ids, labels = ([pair for pair in manifest["pairs"] if pair["key"] == key] for key in keys)
         found |= {pair["name"]: its for pair, its in zip(ids, labels, strict=False)}
