@@ -82,14 +82,13 @@ def _in_jobs(
     uncut_bytes: int,
 ) -> tuple[Iterable[Result], Indexes]:
     """The results for runs of pieces, and each text's first piece. A small batch is one job, on this thread."""
-    if given := os.environ.get(_UNCUT_VARIABLE):
-        uncut_bytes = parse_count(given, _UNCUT_VARIABLE)
+    uncut_bytes = uncut_limit(uncut_bytes)
     if len(texts.values) < small_bytes and texts.lengths.max(initial=0) <= uncut_bytes:
         return [encode(texts)], np.arange(len(texts) + 1)
     distance = job_bytes // _PIECES_PER_JOB if cuts else 0
     pieces, starts, firsts = cut(texts, cuts, cuts.every(texts, distance) if cuts else [])
     for piece in np.flatnonzero(pieces.lengths > uncut_bytes + distance)[:1].tolist():
-        raise RowError(int(texts.rows_at(starts[piece])), _too_long(len(pieces[piece]), uncut_bytes))
+        raise RowError(int(texts.rows_at(starts[piece])), too_long(len(pieces[piece]), uncut_bytes))
 
     def run(job: tuple[int, int]) -> Result:
         try:
@@ -103,7 +102,12 @@ def _in_jobs(
     return _releasing(results) if len(texts.values) > huge_bytes() else results, firsts
 
 
-def _too_long(size: int, limit: int) -> InputError:
+def uncut_limit(default: int) -> int:
+    given = os.environ.get(_UNCUT_VARIABLE)
+    return parse_count(given, _UNCUT_VARIABLE) if given else default
+
+
+def too_long(size: int, limit: int) -> InputError:
     return InputError(
         f"This document has a stretch of about {size:,} bytes that this tokenizer can only encode whole, and the limit "
         f"is {limit:,}. Split or remove the document, or set {_UNCUT_VARIABLE} to its size or more, "

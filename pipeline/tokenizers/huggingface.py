@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from databundle.arrays.ids import id_dtype, offsets_of
-from databundle.arrays.ragged import Ragged
+from databundle.arrays.ragged import Indexes, Ragged
 from databundle.base.errors import InputError, RowError
-from databundle.tokenizers.cutting import definition_cuts, steps
+from databundle.tokenizers.cutting import Component, definition_cuts, steps
 from databundle.tokenizers.model import Model, Template
 
 _PRINTABLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -49,6 +50,7 @@ class HuggingFaceModel(Model):
 
         # Our own threads share out the cores. The library's pool would overrun --workers, and not survive a fork.
         self._compiles = hasattr(tokenizers, "CompiledTokenizer")
+        self.has_offsets = not self._compiles
         if self._compiles:
             tokenizers.set_max_threads(1)
             self.job_bytes = 1 << 20
@@ -110,22 +112,32 @@ class HuggingFaceModel(Model):
         return tuple(whole[: max(splits)]), tuple(whole[max(splits) :])
 
     def encode(self, texts: Ragged, match_specials: bool) -> Ragged:
-        strings, dtype = texts.texts(), id_dtype(self.size)
-        try:
-            encodings = self._encode(strings, match_specials)
-        except Exception:  # The library raises plain Exception, as for an unknown word with no token to stand for it.
-            for row, text in enumerate(strings):
-                try:
-                    self._encode([text], match_specials)
-                except Exception as error:
-                    raise RowError(row, InputError(f"The tokenizer cannot encode this text: {error}")) from None
-            raise
+        encodings, dtype = self._encodings(texts, match_specials, offsets=False), id_dtype(self.size)
         if self._compiles and len(texts.values) > 4 * _LIST_IDS * len(texts):
             rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
             return Ragged(np.concatenate(rows, dtype=dtype, casting="unsafe"), offsets_of(list(map(len, rows))))
         return Ragged.of_lists([encoding.ids for encoding in encodings], dtype)
 
-    def _encode(self, texts: list[str], match_specials: bool) -> Any:
+    def encode_with_offsets(self, texts: Ragged, match_specials: bool) -> tuple[Ragged, Indexes]:
+        """If it `has_offsets`: the ids, and each one's start and stop among its text's characters."""
+        encodings = self._encodings(texts, match_specials, offsets=True)
+        pairs = chain.from_iterable(encoding.offsets for encoding in encodings)
+        ids = Ragged.of_lists([encoding.ids for encoding in encodings], id_dtype(self.size))
+        return ids, np.fromiter(chain.from_iterable(pairs), np.int64).reshape(-1, 2)
+
+    def _encodings(self, texts: Ragged, match_specials: bool, *, offsets: bool) -> Any:
+        strings = texts.texts()
+        try:
+            return self._encode(strings, match_specials, offsets)
+        except Exception:  # The library raises plain Exception, as for an unknown word with no token to stand for it.
+            for row, text in enumerate(strings):
+                try:
+                    self._encode([text], match_specials, offsets)
+                except Exception as error:
+                    raise RowError(row, InputError(f"The tokenizer cannot encode this text: {error}")) from None
+            raise
+
+    def _encode(self, texts: list[str], match_specials: bool, offsets: bool) -> Any:
         if self._compiles:
             return self._matching.encode_batch(
                 texts, add_special_tokens=False, encode_special_tokens=not match_specials
@@ -133,7 +145,7 @@ class HuggingFaceModel(Model):
         _turn_pool_off()
         built = self._matching if match_specials else self._literal
         try:
-            return built.encode_batch_fast(texts, add_special_tokens=False)
+            return (built.encode_batch if offsets else built.encode_batch_fast)(texts, add_special_tokens=False)
         except BaseException as error:  # Its regex engine panics on some ten million characters of one kind.
             if type(error).__name__ != "PanicException":  # The class cannot be imported.
                 raise
@@ -151,6 +163,16 @@ class HuggingFaceModel(Model):
     def is_byte_level(self) -> bool:
         parts = [step for name in ("pre_tokenizer", "decoder") for step in steps(self.outline.get(name))]
         return any(step.get("type") == "ByteLevel" for step in parts)
+
+    @cached_property
+    def added_settings(self) -> dict[int, Component]:
+        return {self.added[token["content"]]: token for token in self.outline.get("added_tokens") or []}
+
+    @cached_property
+    def trimmers(self) -> list[Component]:
+        """The post-processors that leave a token's spaces out of its offsets."""
+        processor = self.outline.get("post_processor") or {}
+        return [step for step in processor.get("processors", [processor]) if step.get("trim_offsets")]
 
     def piece(self, token_id: int) -> bytes:
         token = self.token(token_id) or ""
