@@ -1,6 +1,7 @@
 """Transformations of a DataBundle, usable alone or chained with `|`."""
 
 from databundle.pipes.append_eod import AppendEOD
+from databundle.pipes.chat.pipe import TokenizeChat
 from databundle.pipes.decontaminate.pipe import Decontaminate
 from databundle.pipes.deduplicate.pipe import Deduplicate
 from databundle.pipes.ernie_reader import ErnieTextFieldReader
@@ -45,6 +46,7 @@ __all__ = [
     "Split",
     "SplitSentences",
     "Tokenize",
+    "TokenizeChat",
     "Truncate",
     "Where",
     "get_token_penalty_once",

@@ -17,6 +17,7 @@ from databundle.store.manifest import Reading, damaged
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
 from databundle.tokenizers import TokenVocabulary
+from databundle.tokenizers.chat_templates import ChatTemplates
 from databundle.tools.stored_run import StoredRun
 
 _PIPES: dict[str, Any] = {name: getattr(pipes, name) for name in pipes.__all__} | {"Deal": Deal}
@@ -113,6 +114,8 @@ class _Replayer:
             hashes = (step.get("fingerprint"), step.get("tokenizer"))
             if isinstance(vocabulary, TokenVocabulary) and vocabulary.tokenizer.fingerprint in hashes:
                 arguments["tokenizer"] = vocabulary.tokenizer
+        if "templates" in step:
+            arguments["chat_template"] = ChatTemplates(step["templates"], step["named_tokens"])
         if name != "IndexWords":
             built = _built(_PIPES[name], arguments)
             if "benchmarks" in step and json.loads(json.dumps(built.describe()["benchmarks"])) != step["benchmarks"]:

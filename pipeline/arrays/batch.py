@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -163,6 +163,14 @@ class Batch:
             if DOCUMENTS in self:
                 batch = batch.counted(f"packed rows dropped {cause.reason}", mask.sum())
         return replace(batch, rows=self.rows.filter(pa.array(codes == 0)))
+
+    def rejecting(self, bad: Mapping[int, BadRecord]) -> Batch:
+        """Remove the rows that a stage finds to be bad records, which fail the run unless those are skipped."""
+        if not bad:
+            return self
+        counts = self.counts + Counter(("", DROPPED + record.reason) for record in bad.values())
+        rows = self.rows.filter(~np.isin(np.arange(len(self)), list(bad)))
+        return replace(self, rows=rows, counts=counts, bad=(*self.bad, *bad.values()))
 
     def listing(self, mask: npt.NDArray[np.bool_], cause: Cause, matches: Matches | None = None) -> Batch:
         """Only record the documents of some rows as dropped. Those whose place is unknown are left out."""

@@ -167,22 +167,22 @@ class Pass:
         if (chunk := task.chunk) is None:
             return _Outcome(Done(task.partition), [], [], None)
         unfinished = [_Unfinished(self._read(task, chunk), None, 0)]
-        whole = Done(task.partition, None, unfinished[0].batch.bad, chunk.nbytes, chunk.stored_bytes)
+        bad = list(unfinished[0].batch.bad)
         made: list[Batch] = []
         while unfinished and sum(batch.rows.nbytes for batch in made) < huge_bytes():
-            made.append(self._advance(unfinished, chunk))
-        whole = whole._replace(ends_at_border=chunk.ends_at_border)
+            made.append(self._advance(unfinished, chunk, bad))
+        whole = Done(task.partition, None, tuple(bad), chunk.nbytes, chunk.stored_bytes, chunk.ends_at_border)
         return _Outcome(whole, made, unfinished, chunk if unfinished else None)
 
     def _finished(self, outcome: _Outcome) -> Iterator[Done]:
         whole, made, unfinished, chunk = outcome
         if not made:
             yield whole
-        bad = whole.bad  # They come first, as the chunk of a run that must fail may be incomplete.
+        bad = list(whole.bad)  # They come first, as the chunk of a run that must fail may be incomplete.
         while made or (unfinished and chunk):
-            batch = made.pop(0) if made or not chunk else self._advance(unfinished, chunk)
-            yield Done(whole.partition, batch, bad) if made or unfinished else whole._replace(batch=batch, bad=bad)
-            bad = ()
+            batch = made.pop(0) if made or not chunk else self._advance(unfinished, chunk, bad)
+            yield (Done(whole.partition) if made or unfinished else whole)._replace(batch=batch, bad=tuple(bad))
+            bad = []
 
     def _read(self, task: Task, chunk: Chunk) -> Batch:
         batch = chunk.read()
@@ -192,14 +192,20 @@ class Pass:
             batch = batch.with_field(POSITION, _positions(task, chunk, len(batch)))
         if ("", READ) not in batch.counts:
             batch = _account(batch, self.repaired, chunk.max_errors)
-        if batch.bad and not self.max_errors:
-            first = min(batch.bad, key=lambda record: record.line) if _one_source(batch.bad) else batch.bad[0]
-            place = first.source.place(first.line + chunk.lines_before())
-            raise RecordError(f"{place}: {first.detail} To leave out such records, pass --on-error skip.")
+        self._stop_at(batch.bad, chunk)
         return batch
 
-    def _advance(self, unfinished: list[_Unfinished], chunk: Chunk) -> Batch:
-        """Take the last of the unfinished batches to its end. Where it divides, the other parts join the list."""
+    def _stop_at(self, bad: Sequence[BadRecord], chunk: Chunk) -> None:
+        if bad and not self.max_errors:
+            first = min(bad, key=lambda record: record.line) if _one_source(bad) else bad[0]
+            remedy = " To leave out such records, pass --on-error skip." if first.source.file else ""
+            raise RecordError(f"{first.source.place(first.line + chunk.lines_before())}: {first.detail}{remedy}")
+
+    def _advance(self, unfinished: list[_Unfinished], chunk: Chunk, bad: list[BadRecord]) -> Batch:
+        """Take the last of the unfinished batches to its end. Where it divides, the other parts join the list.
+
+        The records that its stages reject join `bad`.
+        """
         batch, branch, number = unfinished.pop()
         while True:
             stages = self.stages if branch is None else self.branches[branch]
@@ -208,7 +214,9 @@ class Pass:
                     batch, *rest = _bounded(batch, stages[number])
                     unfinished += [_Unfinished(part, branch, number) for part in reversed(rest)]
                     place = number if branch is None else len(self.stages) + number
-                    batch, number = _through(stages[number], place, batch), number + 1
+                    known, batch, number = len(batch.bad), _through(stages[number], place, batch), number + 1
+                    bad += batch.bad[known:]
+                    self._stop_at(batch.bad[known:], chunk)
                 except RowError as failure:
                     raise_at(failure, batch, chunk.lines_before())
             elif branch is None and self.branches:

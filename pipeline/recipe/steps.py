@@ -31,6 +31,7 @@ class Step:
     holds_gil: bool = False  # True moves the whole run from threads to processes.
     num_proc: int | None = None  # None is all the cores. A run takes the most that any of its steps asks for.
     is_light: bool = False  # True if it is too little work to ask for cores unless its `num_proc` does.
+    leaves_a_choice: bool = False  # True if `continuing` may give another step.
 
     def describe(self) -> Description | None:
         """All that decides its output, as JSON values; None if that is unknowable, as for a user's function.
@@ -41,6 +42,10 @@ class Step:
 
     def schema_after(self, schema: Schema) -> Schema:
         return rewritten(schema, self.writes)
+
+    def continuing(self, earlier: Sequence[Description]) -> Step:
+        """The step that goes on with the work of some earlier ones, by choosing as they did what it left open."""
+        return self
 
     def name_before(self, name: str) -> str:
         """What a field was called before this step renamed it."""

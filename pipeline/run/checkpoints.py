@@ -137,7 +137,7 @@ class Checkpoints:
             self._description[_GROWS] = xxhash.xxh3_128_hexdigest(json.dumps(job.grows).encode())
         self._name = xxhash.xxh3_64_hexdigest(json.dumps(self._description, sort_keys=True).encode())
         for name in set(storage.names_in(work_folder(places))) - {self._name}:
-            if _with_checkpoints(f"{work_folder(places)}/{name}") == self._description:
+            if with_checkpoints(f"{work_folder(places)}/{name}") == self._description:
                 self._name = name
         self.folder = f"{work_folder(places)}/{self._name}"
         self.marker = f"{self.folder}/run.json"
@@ -159,7 +159,7 @@ class Checkpoints:
             if name == self._name:
                 continue
             other = f"{work_folder(self._places)}/{name}"
-            if not overwrite and (described := _with_checkpoints(other)) and described["repeatable"]:
+            if not overwrite and (described := with_checkpoints(other)) and described["repeatable"]:
                 self._take_over(other, described, shared=shared)
             storage.remove_folder(other)
         if not shared and (overwrite or not self._repeatable):
@@ -205,7 +205,7 @@ class Checkpoints:
         storage.remove_folder(work_folder(self._places))
 
 
-def _with_checkpoints(folder: str) -> Mapping[str, Any] | None:
+def with_checkpoints(folder: str) -> Mapping[str, Any] | None:
     if not storage.exists(f"{folder}/run.json"):
         return None
     described: dict[str, Any] = respelled(json.loads(storage.read(f"{folder}/run.json")))

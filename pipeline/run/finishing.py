@@ -22,7 +22,7 @@ from databundle.run.parts import Part, Parts
 from databundle.run.runners import Runner
 from databundle.run.summary import BAD_RECORDS
 from databundle.store.commit import Sidecars, Staged, StagedFile
-from databundle.store.conversations import leading_keys
+from databundle.store.conversations import LEFT_OUT, leading_keys
 from databundle.store.dropped import DROPPED_LIST
 from databundle.store.left_out import list_left_out
 from databundle.store.manifest import Manifest, Places, new_manifest
@@ -109,6 +109,8 @@ def warn_of_losses(manifest: Manifest) -> None:
     """An option that throws most of the input away is more often a mistake than a wish."""
     for key in leading_keys(manifest["run"]):
         counts, is_chat = manifest["counts"][key], "train_on" in manifest["run"]["keys"][key]
+        if omitted := [f"{what}: {count:,}" for what, count in counts["other"].items() if what.endswith(LEFT_OUT)]:
+            log.warning("Not all is rendered (%s). To keep it, choose another --chat-template.", "; ".join(omitted))
         cut = counts["other"].get(TRUNCATED, 0)
         written = sum(pair["tokens"] - pair["padding"] for pair in manifest["pairs"] if pair["key"] == key)
         if cut > (kept := written - counts["other"].get(PADDED, 0)):

@@ -15,6 +15,7 @@ from databundle.base.terminal import counted, log, progress_bar
 from databundle.formats.catalog import WRITERS
 from databundle.run.appending import appended
 from databundle.run.checkpoints import Checkpoints, refuse_to_replace_others, work_left
+from databundle.run.continuing import continued_at
 from databundle.run.finishing import finish, warn_of_losses, warn_of_special_strings
 from databundle.run.job import Job
 from databundle.run.publishing import publish
@@ -110,6 +111,7 @@ def write(
     if format not in WRITERS:
         raise UsageError(f"The output format is one of {', '.join(WRITERS)}, not {format!r}.")
     places, writer = output_places(prefix), WRITERS[format]
+    bundle = continued_at(places, bundle, overwrite=overwrite, shared=world_size is not None)
     job = whole = Job.of(bundle, fields, [columns] if isinstance(columns, str) else columns, run_id, writer)
     writer.check_run(job.run, incremental=incremental)
     _refuse_going_against_itself(places, job)

@@ -4,6 +4,8 @@ from databundle.arrays.ids import PADDED
 from databundle.arrays.labels import ALL, LEARNED
 from databundle.store.manifest import Key, Manifest, Pair, Run
 
+LEFT_OUT = "left out by the chat template"  # The end of several counts.
+
 
 def label_key(key: str) -> str:
     """It names the shards of labels, as GPT-NeoX's own script does."""

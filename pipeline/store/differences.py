@@ -7,6 +7,7 @@ from typing import Any
 from databundle.store.manifest import USUAL_FORMAT
 
 _DIFFERENCES_SHOWN = 10
+_LONGEST_SHOWN = 200
 
 
 def name_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
@@ -55,5 +56,7 @@ def _differences(before: Any, now: Any, subject: str) -> Iterator[str]:
                 yield from _differences(before[name], now[name], inner)
             else:
                 yield f"{inner}: {'new' if name in now else 'gone'}"
+    elif before != now and any(isinstance(each, str) and len(each) > _LONGEST_SHOWN for each in (before, now)):
+        yield f"{subject}: has changed"
     elif before != now:
         yield f"{subject}: was {json.dumps(before)}, is now {json.dumps(now)}"

@@ -108,6 +108,19 @@ class Repository:
             log.warning("Files of %s that may name its EOS or add tokens are neither cached nor in reach.", self.name)
         return path
 
+    def folder_with(self, files: Iterable[str]) -> Path | None:
+        """The folder of its configuration, with those of some further files that it has."""
+        if not (config := self._cached(CONFIG)):
+            return None
+        self.revision = config.parent.name
+        for file in files:
+            try:
+                if not self._is_known(file):
+                    self._ask_once_for(file)
+            except UnavailableError:
+                log.warning("%s may have a file %s, which is neither cached nor in reach.", self.name, file)
+        return config.parent
+
     def _ask_once_for(self, file: str) -> None:
         """Some mirrors give no reason when a model lacks a file, and then the Hub's cache does not record it."""
         with contextlib.suppress(OSError, DataBundleError):  # Without a cache it is only asked again.
@@ -120,7 +133,7 @@ class Repository:
                 self._asked(file).touch()
 
     def _asked(self, file: str) -> Path:
-        return cache_folder() / f"absent-{self.revision}-{file}"
+        return cache_folder() / f"absent-{self.revision}-{file.replace('/', '-')}"
 
     def _is_known(self, file: str) -> bool:
         return bool(self._cached(file) or self._cached(file, ".no_exist"))

@@ -20,6 +20,7 @@ from databundle.recipe.partition import hold
 from databundle.recipe.recipe import Cache, Recipe, recipe_of
 from databundle.recipe.scans import Scanning
 from databundle.recipe.steps import Stage
+from databundle.run.continuing import continued
 from databundle.store.manifest import VALUES, Column, Key, as_stored
 from databundle.tables.bundle import DataBundle
 from databundle.tables.field_stages import CopyField
@@ -75,7 +76,7 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
         if not place[0].file.endswith(".bin") or Source(place[0].file).key in inputs:
             wanted[place].append(sample)
     count = sum(sample.key is run.described(sample.pair.key) for samples in wanted.values() for sample in samples)
-    seen = set()
+    seen, source = set(), continued(source, [run.manifest["run"]])
     for recipe in as_scanned([*map(recipe_of, source.datasets.values())], run.manifest["run"]["readings"]):
         fields = {sample.key["field"] for samples in wanted.values() for sample in samples}
         documents, names = _unmoved(recipe, fields & recipe.schema.keys())

@@ -1,0 +1,1 @@
+"""Conversations become ids and labels."""
