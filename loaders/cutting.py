@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch, Source
+from databundle.arrays.conversation import MESSAGES
 from databundle.base.errors import DataBundleError, InputError, UnavailableError, UsageError
 from databundle.base.settings import batch_bytes
 from databundle.execution.choice import choose
@@ -100,6 +101,7 @@ class Options:
     conventions: Rules
     format: str | None = None
     keys: tuple[str, ...] = ("text",)
+    chat: tuple[str, ...] = ()  # In place of `keys`: a record that has any of these is read as a conversation.
     columns: tuple[tuple[str, str], ...] = ()  # Pairs of a key in the input and its field.
     optional: tuple[str, ...] = ()  # Keys that a record may lack. Each names its field.
     all_columns: bool = False  # A record may then lack a column. With no `columns`, each batch has what it meets.
@@ -136,8 +138,13 @@ class Options:
             raise UsageError("There is nothing to read: name a field in json_keys or columns.")
 
     @property
+    def documents(self) -> tuple[str, ...]:
+        """The fields of text, or that of conversations."""
+        return (MESSAGES,) if self.chat else self.keys
+
+    @property
     def fields(self) -> tuple[str, ...]:
-        return (*self.keys, *(name for _, name in self.columns), *self.optional)
+        return (*self.documents, *(name for _, name in self.columns), *self.optional)
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -147,7 +154,7 @@ class Options:
     @property
     def lone_key(self) -> str | None:
         """The key that a bare text stands for, unless more than one is asked of each record."""
-        return None if len(self.required) > 1 else (*self.required, "text")[0]
+        return None if self.chat or len(self.required) > 1 else (*self.required, "text")[0]
 
     @property
     def is_utf8(self) -> bool:

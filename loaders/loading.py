@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, Literal
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.conversation import MESSAGES, SHAPE_KEYS
 from databundle.arrays.schema import schema_of
 from databundle.base.addresses import is_remote, redact
 from databundle.base.errors import InputError, UsageError
@@ -57,6 +58,7 @@ def load(
     records_key: str | None = None,
     optional_columns: str | Sequence[str] = (),
     limit: int | str | None = None,
+    chat: bool = False,
 ) -> DataBundle:
     """Find the input now, and read it in place whenever its rows are needed.
 
@@ -67,6 +69,7 @@ def load(
     lacks them. `headers` names the columns of a CSV file that has no header row. What a run writes at `output_prefix`
     is never taken for input. `include` and `exclude` are globs that choose among the files of folders and archives.
     `limit` takes only the first documents of each split. They are read once now, to find where they end.
+    With `chat`, each record is a conversation, in the field `messages`; `json_keys` may name its list of messages.
     """
     if conventions not in _CONVENTIONS:
         raise UsageError(f"conventions is 'neox' or None, not {conventions!r}.")
@@ -87,16 +90,20 @@ def load(
 
     all_columns = columns == ALL_COLUMNS
     renamed = dict(columns) if isinstance(columns, Mapping) else {key: key for key in _names(columns)}
-    keys = _names(json_keys) if json_keys is not None else () if all_columns else ("text",)
+    keys = _names(json_keys) if json_keys is not None else () if all_columns or chat else ("text",)
+    if chat and len(keys) > 1:
+        raise UsageError(f"With --chat, --json-keys names one list of messages, not {list(keys)}.")
+    own = (MESSAGES,) if chat else keys
     optional = () if all_columns else dict.fromkeys(_names(optional_columns))
     options = Options(
         conventions=_CONVENTIONS[conventions],
         format=format,
-        keys=keys,
+        keys=() if chat else keys,
+        chat=(keys or SHAPE_KEYS) if chat else (),
         columns=()
         if all_columns
-        else tuple(pair for pair in renamed.items() if pair not in zip(keys, keys, strict=True)),
-        optional=tuple(key for key in optional if key not in keys and renamed.get(key) != key),
+        else tuple(pair for pair in renamed.items() if pair not in zip(own, own, strict=True)),
+        optional=tuple(key for key in optional if key not in own and renamed.get(key) != key),
         all_columns=all_columns,
         headers=_names(headers) if headers else None,
         delimiter=delimiter,
@@ -131,6 +138,7 @@ def load(
         "include": list(options.include),
         "exclude": list(options.exclude),
         "limit": limit,
+        "chat": chat,
     }
     arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
     if not all_columns:
@@ -212,7 +220,7 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
     if options.all_columns:  # Any record may bring a new key, and all batches must have the same fields.
         met = (chunk.read().fields for partition in plan(inputs) for chunk in partition.chunks())
         fields = tuple(dict.fromkeys([*fields, *(name for names in met for name in names)]))
-        columns = tuple((name, name) for name in fields[len(options.keys) :])
+        columns = tuple((name, name) for name in fields[len(options.documents) :])
         settled = {old: replace(old, columns=columns) for old in {each.options for each in inputs}}
         inputs = [each._replace(options=settled[each.options]) for each in inputs]
     files = tuple(InputFile(each.file.name, each.file.size, _fingerprint(each, options, origin)) for each in inputs)

@@ -12,6 +12,9 @@ import pyarrow as pa
 from databundle.arrays.batch import HIDDEN, BadRecord, Batch, Source, owner, unrepaired
 from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import joined, to_column
+from databundle.arrays.conversation import MESSAGES, NO_CONVERSATION, Malformed, is_turn
+from databundle.arrays.conversations import conversation_columns
+from databundle.loaders.chats import USE_CHAT, chat_hint, conversation_json
 from databundle.loaders.cutting import Options
 
 TEXT = pa.large_string()
@@ -54,6 +57,7 @@ def missing(key: str, found: Iterable[str], noun: str, options: Options) -> str:
     near = difflib.get_close_matches(key.lower(), folded, 1, 0.8)
     if key in options.keys:
         remedy = f"Did you mean --json-keys {folded[near[0]]!r}?" if near else "Choose with --json-keys."
+        remedy = chat_hint(names) + remedy
     else:
         remedy = f"Did you mean --columns {folded[near[0]]!r}?" if near else "Choose with --columns."
     return f"There is no {noun} {key!r}; the {noun}s found are: {shown or 'none'}. {remedy}"
@@ -151,7 +155,7 @@ def as_text(value: Any, key: str, options: Options) -> str | list[str]:
     what = _JSON_TYPES.get(type(value), "a list with other things than text")
     remedy = "Name a field that holds text with --json-keys."
     if isinstance(value, list):
-        remedy = _list_remedy(key, value) or remedy
+        remedy = f"{USE_CHAT} " * any(map(is_turn, value)) + (_list_remedy(key, value) or remedy)
     elif isinstance(value, dict) and is_numbered(value):
         remedy = "If the file is one table in pandas' orient 'columns', pass --format json."
     elif isinstance(value, dict) and value:
@@ -181,7 +185,7 @@ class RowBuilder:
         """`record` is a dict, a bare text, or the Refused that stands for one."""
         try:
             self._rows.append(self._row(record))
-        except Refused as refusal:
+        except (Refused, Malformed) as refusal:
             self._bad.append(BadRecord(source, line, *refusal.args))
         else:
             self._places.append((self._sources.setdefault(source, len(self._sources)), line))
@@ -194,12 +198,17 @@ class RowBuilder:
             record = {options.lone_key: record}
         if not isinstance(record, dict):
             remedy = _LIST_AS_RECORD if isinstance(record, list) else ""
+            if options.chat:
+                raise Refused(NO_CONVERSATION, f'The record is not an object, such as {{"messages": [...]}}.{remedy}')
             raise Refused("not text", f"The record is not an object with the keys {list(options.required)}.{remedy}")
         values = {key: value_at(record, key) for key in options.required}
         for key, value in values.items():
             if value is ABSENT:
                 raise Refused("missing key", _missing_key(record, key, options))
         row: dict[str, Any] = {key: as_text(values[key], key, options) for key in options.keys}
+        if options.chat:
+            named = value_at(record, options.chat[0])
+            row[MESSAGES] = conversation_json(record, None if named is ABSENT else named, options)
         if options.all_columns:
             if any(key.startswith(HIDDEN) or _SURROGATE.search(key) for key in record):
                 raise Refused("not text", "A key is not text, and cannot name a field. List the columns to read.")
@@ -213,6 +222,8 @@ class RowBuilder:
         columns: dict[str, pa.Array] = {}
         for key in options.keys:
             columns |= text_columns(key, [row[key] for row in self._rows])
+        if options.chat:
+            columns |= conversation_columns(MESSAGES, [row[MESSAGES] for row in self._rows])
         met = (name for row in self._rows for name in row) if options.all_columns and not options.columns else ()
         for name in dict.fromkeys([*options.fields, *met]):
             if name not in columns:

@@ -12,9 +12,11 @@ import numpy as np
 
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import evened
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.ids import Offsets
 from databundle.arrays.ragged import Mask, Ragged, shaped_like, texts_of
 from databundle.pipes.pipe import Pipe, add_step
+from databundle.pipes.turn_texts import edit_conversations
 from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 from databundle.tables.refusals import checked_name
@@ -67,6 +69,8 @@ class MaskPII(Pipe, Stage):
         return add_step(data_bundle, self.field_name, self)
 
     def __call__(self, batch: Batch) -> Batch:
+        if holds_conversations(batch.column(self.field_name)):
+            return edit_conversations(batch, self.field_name, self.field_name, self)
         column = evened(batch.column(self.field_name), lambda cell: isinstance(cell, str))
         strings, documents = texts_of(column, self.field_name)
         texts = Ragged.of_arrow(strings)

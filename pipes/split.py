@@ -11,12 +11,13 @@ import pyarrow as pa
 import xxhash
 
 from databundle.arrays.batch import SIDE, Batch
-from databundle.arrays.cells import to_cells
+from databundle.arrays.cells import json_texts, to_cells
 from databundle.arrays.ids import is_list
 from databundle.arrays.ragged import Ragged, texts_of
 from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
 from databundle.pipes.pipe import Pipe, require_field
+from databundle.pipes.whole_texts import whole_texts
 from databundle.recipe.moves import Side
 from databundle.recipe.recipe import recipe_of
 from databundle.recipe.steps import Stage
@@ -87,7 +88,10 @@ def _as_bytes(batch: Batch, field: str) -> Iterator[bytes | memoryview]:
     kind = column.type
     while is_list(kind):
         kind = kind.value_type
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+    if json_texts(column) is not None:  # Loaded conversations.
+        texts = whole_texts(batch, field)
+        yield from _slices(texts.values.data, texts.offsets.tolist())
+    elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         texts = Ragged.of_arrow(texts_of(column, field)[0])
         yield from _slices(texts.values.data, texts.offsets.tolist())
     elif is_list(column.type) and pa.types.is_integer(kind):

@@ -6,12 +6,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.ids import Ids
 from databundle.arrays.ragged import Ragged, texts_of
+from databundle.pipes.turn_texts import conversation_texts
 
 
-def whole_texts(batch: Batch, field_name: str) -> Ragged:
-    """A list becomes the lines of one text, and a missing value an empty text."""
+def whole_texts(batch: Batch, field_name: str, *, with_system: bool = False) -> Ragged:
+    """A list or a conversation becomes the lines of one text, and a missing value an empty text.
+
+    A system prompt that many conversations share would outweigh what they say, so it is left out unless asked for.
+    """
+    if holds_conversations(batch.column(field_name)):
+        return conversation_texts(batch, field_name, with_system=with_system)
     texts, documents = texts_of(batch.column(field_name), field_name)
     if documents is not None:
         texts = pc.binary_join(pa.LargeListArray.from_arrays(documents, texts), pa.scalar("\n", pa.large_string()))

@@ -94,7 +94,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--compat", choices=("megatron", "neox"), help="whose rules to follow (default: told from the command)")
     for spellings, settings in _HIDDEN_FLAGS.items():
-        add(*spellings.split(), **settings, help=argparse.SUPPRESS)
+        if spellings != "--chat-template":  # It is among the flags for conversations.
+            add(*spellings.split(), **settings, help=argparse.SUPPRESS)
 
     # argparse has no hook for this, and would resolve short forms among our flags too.
     parse = parser.parse_known_args
@@ -140,6 +141,7 @@ def _spelled_out(words: Sequence[str]) -> list[str]:
                 "Write --padded-vocab-size in full, or give --max-length too."
             )
         ours = flag == "--pad" or (flag == "--split" and value) or (flag == "--tokenizer" and value not in types)
+        ours = ours or (flag == "--chat" and value is None)
         full = next(filter(None, (meaning(flag, script) for script in scripts)), None)
         if full and not ours:
             spelled[place] = full + words[place][len(flag) :]

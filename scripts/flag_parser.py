@@ -11,6 +11,7 @@ _ADDED = (
         *("--benchmarks", "--score", "--where"),
         *("--decontaminate", "--dedup", "--dedup-against", "--dedup-threshold", "--incremental"),
         *("--columns", "--limit", "--output-format"),
+        *("--chat", "--chat-date", "--train-on"),
     },
 )
 

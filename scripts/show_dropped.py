@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from databundle.arrays.batch import LINE, Batch, Source
+from databundle.arrays.conversation import MESSAGES
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.drops import CONTAMINATED, holds_text
 from databundle.base.addresses import redact
 from databundle.base.errors import DataBundleError
 from databundle.loaders import load
+from databundle.pipes.whole_texts import whole_texts
 from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.run.summary import BAD_RECORDS, loss_lines
 from databundle.scripts.show_benchmarks import item_texts
@@ -173,6 +176,8 @@ def _texts_in(batch: Batch, wanted: set[Place], field: str) -> Iterator[tuple[Pl
     for record in batch.bad:
         if (record.source, record.line) in wanted:
             yield (record.source, record.line), {"text": None, "note": f"unreadable: see {BAD_RECORDS}"}
+    if MESSAGES in batch and holds_conversations(batch[MESSAGES]):
+        batch, field = batch.with_field(MESSAGES, whole_texts(batch, MESSAGES, with_system=True).strings()), MESSAGES
     name = next((name for name in [field, *batch.fields] if name in batch and holds_text(batch[name].type)), None)
     for row in np.flatnonzero(np.isin(batch[LINE].to_numpy(), [line for _, line in wanted])).tolist():
         if (place := batch.place(row)) in wanted:

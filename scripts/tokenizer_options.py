@@ -30,7 +30,7 @@ def add_tokenizer_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("match", "text", "error"),
         help="text that spells a special token becomes that token (the default), stays text, or stops the run",
     )
-    add("--append-eod", action="store_true", help="end each document with EOD (the default)")
+    add("--append-eod", action="store_true", help="end each document with EOD (the default, but for --chat)")
     add("--no-append-eod", action="store_true", help="add no EOD")
     add(
         "--eod-token",

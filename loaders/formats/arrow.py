@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from databundle.arrays.batch import BadRecord, Batch, Source
+from databundle.arrays.batch import HIDDEN, BadRecord, Batch, Source
+from databundle.arrays.conversation import MESSAGES, Malformed
+from databundle.arrays.conversations import conversation_columns
 from databundle.arrays.ids import offsets_of
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
+from databundle.loaders.chats import chat_hint, chat_keys, conversation_json, no_chat_column, table_cells
 from databundle.loaders.cutting import MAX_RECORDS, Entry, Format, Options, Piece
 from databundle.loaders.limits import check_record_size
 from databundle.loaders.records import (
@@ -59,13 +62,19 @@ def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
         if name in options.keys and _binary_type(kind) is None:
             raise InputError(
                 f"{entry.source.place()}: the column {key!r} holds {kind}, not text or lists of texts. "
+                f"{chat_hint([key])}"
                 "Name one that does with --json-keys; a dotted key reaches into a struct, or a list of structs."
             )
         paths[name] = path
     for key in options.optional:
         with contextlib.suppress(InputError):
             paths[key] = _find(key, schema, entry)[0]
-    taken = list(paths.values())
+    taken = [*paths.values(), *[[MESSAGES]] * bool(options.chat)]
+    for key in chat_keys(options):
+        with contextlib.suppress(InputError):
+            paths[HIDDEN + key] = _find(key, schema, entry)[0]
+    if options.chat and not any(HIDDEN + key in paths for key in options.chat):
+        raise InputError(f"{entry.source.place()}: {no_chat_column(schema.names, options)}")
     return paths | {name: [name] for name in schema.names if options.all_columns and [name] not in taken}
 
 
@@ -209,6 +218,8 @@ def _parse_piece(piece: Piece, options: Options) -> Batch:
     }
     lines = np.arange(len(table)) + piece.first_line
     bad: dict[int, BadRecord] = {}
+    if options.chat:
+        columns |= _conversations(piece, options, bad)
     for key in options.keys:
         column = columns[key].view(TEXT if columns[key].type == pa.large_binary() else TEXTS)
         if is_valid_text(column):
@@ -230,6 +241,20 @@ def _parse_piece(piece: Piece, options: Options) -> Batch:
         columns, lines = {name: column.filter(good) for name, column in columns.items()}, lines[good]
     reported = (bad[row] for earlier, row in enumerate(sorted(bad)) if row - earlier < options.max_rows)
     return placed(columns, [piece.source], 0, lines, reported)
+
+
+def _conversations(piece: Piece, options: Options, bad: dict[int, BadRecord]) -> dict[str, pa.Array]:
+    """Adds to `bad` the rows that have none."""
+    table: Batch = piece.data
+    cells = {key: table_cells(table[HIDDEN + key]) for key in chat_keys(options) if HIDDEN + key in table}
+    texts: list[str | None] = [None] * len(table)
+    for row, values in enumerate(zip(*cells.values(), strict=True)):
+        record = dict(zip(cells, values, strict=True))
+        try:
+            texts[row] = conversation_json(record, record.get(options.chat[0]), options)
+        except Malformed as error:
+            bad[row] = BadRecord(piece.source, piece.first_line + row, *error.args)
+    return conversation_columns(MESSAGES, texts)
 
 
 def _decoded(value: Any, key: str) -> Any:

@@ -13,6 +13,7 @@ from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
 from databundle.loaders import limits
 from databundle.loaders.blocks import MARK_INVALID
+from databundle.loaders.chats import chat_keys, no_chat_column
 from databundle.loaders.cutting import Entry, Format, Options, Piece, grouped
 from databundle.loaders.records import Refused, RowBuilder, find_column, invalid_bytes, missing
 
@@ -118,7 +119,8 @@ def _rows(lines: _Lines, usual: str, quoting: Any, entry: Entry) -> Iterator[tup
                     _check_escapes(lines, dialect, len(header), entry)
             elif lines.titles or _has_columns(cells, options):
                 header, wanted = cells, _wanted(cells, entry, lines.first)
-                if not options.required and len(cells) > 1 and not any(cells[1:]):  # No name tells them apart.
+                asks_for_names = options.required or options.chat
+                if not asks_for_names and len(cells) > 1 and not any(cells[1:]):  # No name tells them apart.
                     lone_cell = lines.first
             else:
                 below = _below_title(cells, lines, usual, named, entry)
@@ -161,7 +163,11 @@ def _check_escapes(lines: _Lines, dialect: dict[str, Any], width: int, entry: En
 
 
 def _has_columns(cells: Sequence[str], options: Options) -> bool:
-    return all(find_column(key, cells) for key in options.required)
+    return _has_chat(cells, options) and all(find_column(key, cells) for key in options.required)
+
+
+def _has_chat(cells: Sequence[str], options: Options) -> bool:
+    return not options.chat or any(find_column(key, cells) for key in options.chat)
 
 
 def _below_title(top: list[str], lines: _Lines, usual: str, named: str | None, entry: Entry) -> str:
@@ -206,7 +212,7 @@ def _delimiter(line: str, usual: str, options: Options) -> str:
     """The format's own, unless only another one finds the wanted columns in the header."""
     for delimiter in usual + _USUAL_DELIMITERS:
         cells = next(csv.reader([line], delimiter=delimiter), [])
-        if options.headers or not options.required:
+        if options.headers or not (options.required or options.chat):
             if len(cells) > 1 and len(cells) == len(options.headers or cells):
                 return delimiter
         elif _has_columns(cells, options):
@@ -226,7 +232,10 @@ def _bad_quotes(error: csv.Error, delimiter: str, entry: Entry, lines: _Lines) -
 def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
     """The position of each column that is read."""
     options, place, wanted = entry.options, entry.source.place(line), {}
-    for key in (*options.required, *(key for key in options.optional if find_column(key, header))):
+    if not _has_chat(header, options):
+        raise _no_column(header, entry, line)
+    present = (key for key in (*chat_keys(options), *options.optional) if find_column(key, header))
+    for key in (*options.required, *present):
         if not (found := find_column(key, header)):
             raise _no_column(header, entry, line)
         if len(found) > 1:
@@ -240,6 +249,9 @@ def _wanted(header: Sequence[str], entry: Entry, line: int) -> dict[str, int]:
 
 def _no_column(header: Sequence[str], entry: Entry, line: int) -> InputError:
     options = entry.options
+    if not _has_chat(header, options):
+        hint = "If the columns ran together, --delimiter names what lies between them."
+        return InputError(f"{entry.source.place(line)}: {no_chat_column(header, options)} {hint}")
     key = next(key for key in options.required if not find_column(key, header))
     if find_column(f'"{key}"', header):
         remedy = "Pass --format csv, which takes them off."

@@ -14,12 +14,15 @@ ITSELF = "."  # As --records-key: the object, and no list in it.
 def has_a_key(value: Any, options: Options) -> bool:
     if not isinstance(value, dict):
         return False
-    return not options.required or any(value_at(value, key) is not ABSENT for key in options.required)
+    keys = options.chat or options.required
+    return not keys or any(value_at(value, key) is not ABSENT for key in keys)
 
 
 def is_record(value: Any, options: Options) -> bool:
     if not isinstance(value, dict) or any(value_at(value, key) is ABSENT for key in options.required):
         return False
+    if options.chat:
+        return any(isinstance(value_at(value, key), str | list) for key in options.chat)
     return all(_is_text(options.conventions.document(value_at(value, key))) for key in options.keys)
 
 

@@ -86,6 +86,8 @@ def _record(line: Bytes, options: Options) -> Any:
         elif "\0" in text[:4]:
             detail += " If the file is UTF-16, pass --encoding utf-16-le or utf-16-be."
         return Refused("bad JSON", detail)
+    if text.count("[") + text.count("{") <= MAX_NESTING:
+        return record
     level = [record]
     for _ in range(MAX_NESTING + 1):
         if not (level := [value for value in level if isinstance(value, dict | list)]):
@@ -96,7 +98,7 @@ def _record(line: Bytes, options: Options) -> Any:
 
 def parse_with_arrow(pieces: Sequence[Piece], options: Options) -> Batch | None:
     """None unless every line is empty, or one object with valid text under each key."""
-    if options.columns or options.all_columns:  # Arrow would guess their types, and make dates of text.
+    if options.columns or options.all_columns or options.chat:  # Arrow would guess types, and make dates of text.
         return None
     joined = Joined.of(pieces)
     newlines = find_all(joined.data, NEWLINE)

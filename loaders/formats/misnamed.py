@@ -77,7 +77,7 @@ def _json_format(head: bytes, entry: Entry) -> str | None:
         return "jsonl" if is_line and rest.startswith("{") else None
     # Among millions of web pages in .txt files, a few are JSON. They have no field of text.
     is_named_text = ".txt" in (entry.source.member or entry.source.file).rpartition("/")[2].lower()
-    if is_named_text and isinstance(first, dict) and first.keys().isdisjoint(entry.options.keys):
+    if is_named_text and isinstance(first, dict) and first.keys().isdisjoint(entry.options.chat or entry.options.keys):
         return None
     return "jsonl" if is_line else "json"
 

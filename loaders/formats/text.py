@@ -120,6 +120,8 @@ def text_batch(
     documents: pa.Array, sources: Sequence[Source], source_of_row: Offsets, lines: Offsets, options: Options
 ) -> Batch:
     """A batch of the binary documents that are valid UTF-8. The others are its bad records."""
+    if options.chat:
+        raise InputError(f"{sources[0].place()} is plain text. Leave out --chat, or if it is not, pass --format.")
     if options.lone_key is None:
         raise InputError(
             f"{sources[0].place()} is plain text, which cannot fill the several fields {list(options.required)}. "

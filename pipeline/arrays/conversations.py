@@ -69,13 +69,11 @@ def _spelled(value: object) -> str:
     raise TypeError(f"it holds a value of the type {type(value).__name__}")
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_spelled).encode
-
-
-def as_json(conversation: Conversation) -> str:
+def as_json(conversation: Conversation, *, sort_keys: bool = False) -> str:
     record = conversation.record()
+    cell = record if len(record) > 1 else record[MESSAGES]
     try:
-        return _encode(record if len(record) > 1 else record[MESSAGES])
+        return json.dumps(cell, ensure_ascii=False, separators=(",", ":"), default=_spelled, sort_keys=sort_keys)
     except (TypeError, ValueError, RecursionError) as error:
         raise Malformed(MALFORMED, f"The conversation must be what JSON can hold, but {error}.") from None
 

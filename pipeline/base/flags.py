@@ -11,6 +11,9 @@ from collections.abc import Iterator
 IN_PYTHON = {
     "--add-bos": "add_bos=True",
     "--append-eod": "AppendEOD",
+    "--chat": "chat=True",
+    "--chat-date": "date={}",
+    "--chat-template": "chat_template={}",
     "--columns": "columns={}",
     "--decontaminate": "Decontaminate",
     "--dedup": "Deduplicate",
@@ -70,6 +73,7 @@ IN_PYTHON = {
     "--tokenizer": "tokenizer={}",
     "as in: --tokenizer": "by its path alone:",
     "--tokenizers": "tokenizers",
+    "--train-on": "train_on={}",
     "--where": "Where",
     "--workers": "num_proc={}",
     "--world-size": "world_size={}",
@@ -80,7 +84,7 @@ _PATH = r"/.*?(?=[.,:;]\s| \(|$)"  # It may hold spaces, so it lasts as long as 
 _CHOICE = (
     r"skip|stop|match|text|reference|ray|line|paragraph|double|backslash|utf-\w+(?:-[lb]e)?|rawtsv|[ct]sv|parquet"
     r"|jsonl?(?:\.gz)?|mediawiki|wikiextractor|wet|code|arrow|zip|tar|gz|zst|bz2|xz"
-    r"|megatron|nanogpt|llmc|olmo|nanotron"
+    r"|megatron|nanogpt|llmc|olmo|nanotron|assistant|last|all"
 )
 _END = r"(?=[.,:;?)]*(?:\s|$))"
 _PHRASE = "|".join(map(re.escape, sorted(IN_PYTHON, key=len, reverse=True)))

@@ -80,7 +80,8 @@ class Decontaminate(Filter):
     def judge(self, batch: Batch) -> Verdicts:
         from databundle.pipes.shingles import word_hashes
 
-        rows, items = self._index.search(word_hashes(whole_texts(batch, self.field_name)), sifted=self._sifted)
+        texts = whole_texts(batch, self.field_name, with_system=True)
+        rows, items = self._index.search(word_hashes(texts), sifted=self._sifted)
         counts = np.bincount(rows, minlength=len(batch))
         matches = Matches(self._sources.take(items), self._lines[items], offsets_of(counts[counts > 0]))
         return Verdicts(np.minimum(counts, 1), [CONTAMINATED], matches=matches)

@@ -8,10 +8,12 @@ import numpy.typing as npt
 import xxhash
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.conversations import conversations_of, holds_conversations
 from databundle.arrays.drops import Matches
 from databundle.arrays.ids import Offsets
 from databundle.arrays.ragged import Ragged, texts_of
 from databundle.pipes.deduplicate.later import later_keys
+from databundle.pipes.turn_texts import spelled
 from databundle.recipe.steps import Records, Scan, StoredAs
 
 _KEY = np.dtype([("hash", "<u8"), ("rest", "<u8"), ("position", "<i8")])
@@ -53,6 +55,9 @@ class ExactCopies(Scan):
 
 def _of_field(batch: Batch, name: str) -> tuple[npt.NDArray[np.uint8], Offsets]:
     """Each row's digest and size. That of a list is the digest of its items' digests, so where they end counts."""
+    if holds_conversations(batch.column(name)):
+        whole = Ragged.of_texts(spelled(conversations_of(batch, name), sort_keys=True), "surrogatepass")
+        return _digests(whole.values, whole.offsets), whole.lengths
     column, documents = texts_of(batch.column(name), name)
     texts = Ragged.of_arrow(column)
     digests = _digests(texts.values, texts.offsets)

@@ -4,9 +4,11 @@ import numpy as np
 
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import evened
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.drops import Matches
 from databundle.arrays.ids import Offsets
 from databundle.arrays.ragged import Ragged, shaped_like, texts_of
+from databundle.base.errors import UsageError
 from databundle.pipes.deduplicate.later import later_keys
 from databundle.pipes.deduplicate.line_hashes import SHORTEST_LINE, VERSION, long_lines
 from databundle.recipe.steps import Description, Records, Scan, StoredAs
@@ -32,6 +34,8 @@ class RepeatedLines(Scan):
         self.stored = StoredAs("lines", _SETTINGS, _IDENTITY)
 
     def keys(self, batch: Batch, positions: Offsets) -> Records:
+        if holds_conversations(batch.column(self.reads[0])):
+            raise UsageError("The method lines would cut lines out of messages. For conversations, use exact or near.")
         strings, documents = texts_of(batch.column(self.reads[0]), self.reads[0])
         texts = Ragged.of_arrow(strings)
         lines = long_lines(texts)

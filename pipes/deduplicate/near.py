@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.drops import Matches
 from databundle.arrays.ids import Offsets
 from databundle.arrays.ragged import Mask, Ragged, texts_of
@@ -17,6 +18,7 @@ from databundle.pipes import shingles
 from databundle.pipes.deduplicate import minhash
 from databundle.pipes.deduplicate.clusters import clustered
 from databundle.pipes.deduplicate.later import later_keys
+from databundle.pipes.whole_texts import whole_texts
 from databundle.recipe.keys import joined
 from databundle.recipe.steps import Description, Records, Scan, StoredAs
 
@@ -68,6 +70,9 @@ class NearCopies(Scan):
         """The fields of a row, and the items of a list, as one text with spaces between."""
         columns = []
         for name in self.reads:
+            if holds_conversations(batch.column(name)):
+                columns.append(whole_texts(batch, name).strings())
+                continue
             texts, documents = texts_of(batch.column(name), name)
             if documents is not None:
                 texts = pc.binary_join(pa.LargeListArray.from_arrays(documents, texts), _SPACE)

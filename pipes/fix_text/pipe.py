@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch, unrepaired
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.ragged import Ragged
 from databundle.base.errors import RowError, UsageError
 from databundle.pipes.pipe import Pipe, add_step
+from databundle.pipes.turn_texts import edit_conversations
 from databundle.recipe.steps import Stage
 from databundle.tables.bundle import DataBundle
 
@@ -74,6 +76,8 @@ class _FixStage(Stage):
 
         from databundle.pipes.fix_text.screen import fix_plainly, fix_quickly
 
+        if holds_conversations(batch[self.field_name]):
+            return edit_conversations(batch, self.field_name, self.writes[0], self)
         column = self._as_bytes(batch)
         nested = pa.types.is_large_list(column.type)
         strings = column.flatten() if nested else column

@@ -23,6 +23,7 @@ _POLICIES = ("terms of use", "privacy policy", "cookie policy", "uses cookies", 
 @dataclass(frozen=True)
 class C4(RuleSet):
     name: ClassVar[str] = "c4"
+    edits: ClassVar[bool] = True
 
     split_paragraph: bool = True
     remove_citations: bool = True

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from databundle.arrays.batch import Batch
+from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.ragged import Mask, Ragged, texts_of
 from databundle.base.errors import InputError, RowError, UsageError
 from databundle.pipes.filtering import Filter, Verdicts
 from databundle.pipes.quality.catalog import RULE_SETS, rule_set
 from databundle.pipes.quality.rule_set import Codes, RuleSet
+from databundle.pipes.whole_texts import whole_texts
 from databundle.recipe.steps import Description, Stage
 
 EDITED = "documents edited by the quality filter"
@@ -64,6 +66,10 @@ class QualityFilter(Filter):
         return Verdicts(codes, reasons, merged.strings(), {**counts, EDITED: len(changed)})
 
     def _texts(self, batch: Batch) -> Ragged:
+        if holds_conversations(batch[self.field_name]):
+            for rules in (rules for rules in self._sets if rules.edits):
+                raise UsageError(f"The rule set {rules.name} would cut lines out of messages. Leave it out for chats.")
+            return whole_texts(batch, self.field_name)
         strings, documents = texts_of(batch[self.field_name], self.field_name)
         if documents is not None:
             raise UsageError(

@@ -22,6 +22,7 @@ class RuleSet(ABC):
     """
 
     name: ClassVar[str]
+    edits: ClassVar[bool] = False  # True if it may change a text that it keeps.
 
     @property
     @abstractmethod
