@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterator
-from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -38,9 +37,8 @@ class Aligner:
         """Each token's start and stop among its text's characters, as 0.23 gives them."""
         found: list[Extent] = []
         for row, text in enumerate(texts.texts()):
-            tokens = ids[row].tolist()
             try:
-                found += map(partial(self._trimmed, text), tokens, self._extents(text, tokens))
+                found += self._extents(text, ids[row].tolist())
             except _UnspelledError:
                 problem = (
                     "The tokens do not spell this text, and tokenizers 1.0 does not say where they lie, so the ones "
@@ -83,17 +81,6 @@ class Aligner:
         place = 0
         for piece in pieces:
             yield origins[place][0], origins[(place := place + len(piece)) - 1][1]
-
-    def _trimmed(self, text: str, token_id: int, extent: Extent) -> Extent:
-        start, stop = extent
-        for trimmer in self._model.trimmers:
-            is_added = token_id in self._model.added_settings
-            token = text[slice(*extent)] if is_added else (self._model.token(token_id) or "").replace("Ġ", " ")
-            leading = len(token) - len(token.lstrip(WHITESPACE))
-            if not (start == 0 and leading == 1 and trimmer.get("add_prefix_space", True)):
-                start = min(start + leading, stop)
-            stop = max(stop - len(token) + len(token.rstrip(WHITESPACE)), start)
-        return start, stop
 
 
 def spelling_of(model: Model, token_id: int) -> bytes:

@@ -72,6 +72,8 @@ class HuggingFaceModel(Model):
         self.specials = {token.content: token_id for token_id, token in added.items() if token.special}
         self.template = self._template()
         self.size = max([highest, *added, *self.template[0], *self.template[1]]) + 1
+        if self.has_offsets:  # Only the template was wanted of it. It may trim a token's spaces from its offsets.
+            self._matching.post_processor = None
 
     def source_with(self, changes: Mapping[str, Any]) -> str:
         """Its definition with other parts beside the model, whose large tables need not be parsed again."""
@@ -95,7 +97,7 @@ class HuggingFaceModel(Model):
     def _literal(self) -> Any:
         """In 0.23, reading special tokens as text is a setting of the object, which threads share."""
         built = self._build()
-        built.encode_special_tokens = True
+        built.encode_special_tokens, built.post_processor = True, None
         return built
 
     def _template(self) -> Template:
@@ -167,12 +169,6 @@ class HuggingFaceModel(Model):
     @cached_property
     def added_settings(self) -> dict[int, Component]:
         return {self.added[token["content"]]: token for token in self.outline.get("added_tokens") or []}
-
-    @cached_property
-    def trimmers(self) -> list[Component]:
-        """The post-processors that leave a token's spaces out of its offsets."""
-        processor = self.outline.get("post_processor") or {}
-        return [step for step in processor.get("processors", [processor]) if step.get("trim_offsets")]
 
     def piece(self, token_id: int) -> bytes:
         token = self.token(token_id) or ""

@@ -1,16 +1,14 @@
 """Encodes texts in which some special tokens' strings are meant as ordinary text, and the others as those tokens."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 
+from databundle.arrays.ids import offsets_of
 from databundle.arrays.ragged import Indexes, Mask, Ragged
-from databundle.tokenizers.aligning import WHITESPACE
-from databundle.tokenizers.cutting import steps
-from databundle.tokenizers.huggingface import HuggingFaceModel
 from databundle.tokenizers.locating import Located, locate
 from databundle.tokenizers.model import Model
+from databundle.tokenizers.segments import past_the_start
 
 
 def locate_with_literals(model: Model, texts: Ragged, is_literal: Callable[[Indexes, Indexes], Mask]) -> Located:
@@ -52,30 +50,10 @@ def _spelled_specials(model: Model, texts: Ragged, whole: Located) -> Indexes:
 
 
 def _as_text(model: Model, texts: Ragged, whole: Located, first: int, end: int, row: int) -> Located:
-    """The tokens from `first` to `end` anew, without the white space that the special tokens beside them swallow."""
+    """The tokens from `first` to `end` anew."""
     opens, closes = first == whole.ids.offsets[row], end == whole.ids.offsets[row + 1]
     start = texts.offsets[row] if opens else whole.stops[first - 1]
     stop = texts.offsets[row + 1] if closes else whole.starts[end]
-    text = str(texts.values[start:stop].data, "utf-8")
-    settings = model.added_settings if isinstance(model, HuggingFaceModel) else {}
-    if not opens and settings.get(int(whole.ids.values[first - 1]), {}).get("rstrip"):
-        text = text.lstrip(WHITESPACE)
-        start = stop - len(text.encode())
-    if not closes and settings.get(int(whole.ids.values[end]), {}).get("lstrip"):
-        text = text.rstrip(WHITESPACE)
-    ids, starts, stops = locate(model if opens else _past_the_start(model), Ragged.of_texts([text]), False)
+    text = Ragged(texts.values[start:stop], offsets_of([stop - start]))
+    ids, starts, stops = locate(model if opens else past_the_start(model), text, False)
     return Located(ids, starts + start, stops + start)
-
-
-@lru_cache(maxsize=8)
-def _past_the_start(model: Model) -> Model:
-    """The tokenizer as it acts after a special token. Mistral's puts a space only before the start of the text."""
-    if not isinstance(model, HuggingFaceModel):
-        return model
-    splitters = steps(model.outline.get("pre_tokenizer"))
-    changed = [
-        {**step, "prepend_scheme": "never"} if step.get("prepend_scheme") == "first" else step for step in splitters
-    ]
-    if changed == splitters:
-        return model
-    return HuggingFaceModel(model.source_with({"pre_tokenizer": {"type": "Sequence", "pretokenizers": changed}}))

@@ -17,9 +17,10 @@ from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.encoding import encode_texts, uncut_limit
 from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.literal import locate_with_literals
-from databundle.tokenizers.locating import Located, Speller, byte_positions, locate, speller
+from databundle.tokenizers.locating import Located, adds_nothing, byte_positions, locate, spell
 from databundle.tokenizers.model import IdsModel, Model
 from databundle.tokenizers.other_libraries import SentencePieceModel
+from databundle.tokenizers.segments import segmenter
 from databundle.tokenizers.tokenizer import ENGINES, Tokenizer, check_choice
 
 # A cut changes the offsets of the token after it, and may drop a space, so it stays this far from a span's edge.
@@ -36,7 +37,12 @@ class Spans(NamedTuple):
     def of_characters(cls, texts: Ragged, rows: Sequence[Sequence[tuple[int, int]]]) -> Spans:
         """From each text's spans as Python would slice it."""
         pairs = np.fromiter(chain.from_iterable(chain.from_iterable(rows)), np.int64).reshape(-1, 2)
-        return cls(*byte_positions(texts, pairs, np.fromiter(map(len, rows), np.int64)))
+        counts = np.fromiter(map(len, rows), np.int64)
+        starts, stops = byte_positions(texts, pairs, counts)
+        rising = (np.diff(np.column_stack([starts, stops]).ravel()) >= 0).all()
+        if not rising or (pairs < 0).any() or (stops > np.repeat(texts.offsets[1:], counts)).any():
+            raise ValueError("Spans must rise, not overlap, and lie within their texts.")
+        return cls(starts, stops)
 
     def touch(self, starts: Indexes, stops: Indexes) -> Mask:
         """Which of some stretches start before the end of a span and stop after its start."""
@@ -83,8 +89,12 @@ def encode_spans(
     check_choice("engine", engine, ENGINES)
     check_offsets(tokenizer)
     model, fast = tokenizer._model, engine == "auto"
-    if fast and (spelling := speller(model)):
-        marked = _by_spelling(model, spelling, texts, spans)
+    if fast and adds_nothing(model):
+        marked = _by_spelling(model, texts, spans)
+    elif fast and len(texts.values) and (splitter := segmenter(model)):
+        located, spelled = splitter.locate(texts)
+        guess = Marked(*_overlapping(located, spans), Counter({"documents encoded by gigatoken": len(texts)}))
+        marked = _mended(guess, spelled, model, texts, spans)
     else:
         marked = _by_offsets(model, texts, spans, fast=fast)
     if as_text is None:
@@ -102,26 +112,28 @@ def _overlapping(located: Located, spans: Spans) -> tuple[Ragged, Mask]:
     return located.ids, spans.touch(located.starts, located.stops)
 
 
-def _by_spelling(model: Model, spelling: Speller, texts: Ragged, spans: Spans) -> Marked:
-    """Looks only at the tokens at the spans' edges. Texts that the tokenizer changes, as NFC does, go by offsets."""
+def _by_spelling(model: Model, texts: Ragged, spans: Spans) -> Marked:
+    """Looks only at the tokens at the spans' edges."""
     ids, counts = encode_texts(model, texts, fast=True, match_specials=True)
-    edges, spelled = spelling.spell(texts, ids)
+    edges, spelled = spell(model, texts, ids)
     rows = texts.rows_at(spans.starts)
     known = np.append(spelled, False)[rows]
     shifts = (edges[ids.offsets] - texts.offsets)[rows[known]]
     starts, stops = spans.starts[known] + shifts, spans.stops[known] + shifts
     firsts, ends = np.searchsorted(edges, starts, "right") - 1, np.searchsorted(edges, stops)
-    starts, stops, firsts, ends = (each[firsts < ends] for each in (starts, stops, firsts, ends))
-    firsts += spelling.extents(ids, edges, firsts)[1] <= starts
-    ends -= spelling.extents(ids, edges, ends - 1)[0] >= stops
     # One token can lie in two spans.
     borders = np.maximum.accumulate(np.column_stack([firsts, ends])[firsts < ends].ravel())
     mask = np.repeat(np.arange(len(borders) + 1) % 2 == 1, np.diff(borders, prepend=0, append=len(ids.values)))
+    return _mended(Marked(ids, mask, counts), spelled, model, texts, spans)
+
+
+def _mended(marked: Marked, spelled: Mask, model: Model, texts: Ragged, spans: Spans) -> Marked:
+    """Texts that the tokenizer changes, as NFC does, go by offsets."""
 
     def by_offsets(chosen: Ragged, chosen_spans: Spans) -> tuple[Ragged, Mask]:
         return _by_offsets(model, chosen, chosen_spans, fast=True)[:2]
 
-    return _redone(Marked(ids, mask, counts), np.flatnonzero(~spelled), texts, spans, by_offsets)
+    return _redone(marked, np.flatnonzero(~spelled), texts, spans, by_offsets)
 
 
 def _by_offsets(model: Model, texts: Ragged, spans: Spans, *, fast: bool) -> Marked:

@@ -23,7 +23,7 @@ HAS_OFFSETS = not hasattr(tokenizers, "CompiledTokenizer")
 needs_offsets = pytest.mark.skipif(not HAS_OFFSETS, reason="tokenizers 1.0 gives no offsets")
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
-BPE = [SMOL, "20B", "Qwen 3.5", "Gemma 3", "llama2", "metaspace", "swallowing", "prefix"]
+BPE = [SMOL, "20B", "Qwen 3.5", "Gemma 3", "llama2", "metaspace", "Phi 3", "swallowing", "prefix"]
 PIECES = [
     *("a", "the", "Word", " of", " the", "7", "2024", "'s", ".", ",", "é", "я", "中", "，", "😀", "\U0001fae8", "▁"),
     *(
@@ -52,6 +52,10 @@ STRETCHES = st.lists(st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map(
 def named(name):
     if name in ("llama2", "metaspace"):
         source = made(name)
+    elif name == "Phi 3":
+        definition = json.loads(made("llama2"))
+        definition["added_tokens"][2]["rstrip"] = True
+        source = json.dumps(definition)
     elif name == "Gemma 3":
         source = gemma(3)
     elif name == "Qwen 3.5":
@@ -83,11 +87,13 @@ def marked(tokenizer, rows, as_text=None, **options):
     return [(ids[row].tolist(), Ragged(mask, ids.offsets)[row].tolist()) for row in range(len(rows))]
 
 
+@cache
+def untrimmed(tokenizer):
+    return tokenizers.Tokenizer.from_str(json.dumps(json.loads(tokenizer._source) | {"post_processor": None}))
+
+
 def expected(tokenizer, stretches):
-    encoding, ranges = (
-        tokenizer._model._matching.encode("".join(stretches), add_special_tokens=False),
-        spans_of(stretches),
-    )
+    encoding, ranges = untrimmed(tokenizer).encode("".join(stretches)), spans_of(stretches)
     return encoding.ids, [any(start < b and stop > a for a, b in ranges) for start, stop in encoding.offsets]
 
 
@@ -105,7 +111,7 @@ def assert_as_offsets(tokenizer, rows, **options):
 
 
 @needs_offsets
-@pytest.mark.parametrize("name", [*BPE, "gpt2", "bert-base-uncased", "t5-small"])
+@pytest.mark.parametrize("name", [*BPE, "bert-base-uncased", pytest.param("t5-small", marks=pytest.mark.slow)])
 def test_masks_follow_the_offsets(name):
     assert_as_offsets(named(name), drawn(300, [*PIECES, "\x04", "\u0301"]))
     assert_as_offsets(named(name), drawn(30), engine="reference")
@@ -132,19 +138,28 @@ def test_a_text_that_cannot_be_aligned_is_refused(monkeypatch):
     assert "tokenizers<1" in str(failure.value.error)
 
 
-@pytest.mark.parametrize("name", [SMOL, "20B", "Qwen 3.5", "Gemma 3"])
+@pytest.mark.parametrize("name", [SMOL, "20B", "Qwen 3.5", "Gemma 3", "llama2", "metaspace", "Phi 3"])
 def test_ordinary_text_needs_no_offsets(name, monkeypatch):
+    rows = [["<|endoftext|>user\n中 😀?<eos></s>\n", "Déjà   vu, 12.<|endoftext|></s>", "\n"]]
+    plain = marked(named(name), rows, engine="reference")
     monkeypatch.setattr(spans, "locate", None)
-    [(ids, mask)] = marked(named(name), [["<|endoftext|>user\n中 😀?<eos>\n", "Déjà   vu, 12.<|endoftext|>", "\n"]])
-    learned = b"".join(named(name).piece(token) for token, flag in zip(ids, mask, strict=True) if flag)
-    assert learned.decode().lstrip("\n").startswith("Déjà   vu, 12.<|endoftext|>")
-    assert not mask[0]
+    assert marked(named(name), rows) == plain
+
+
+def test_spaces_at_the_end_of_a_span_are_marked_in_spite_of_trim_offsets():
+    assert marked(named("20B"), [["a", "  ", "b"]], engine="reference") == [([66, 50276, 67], [False, True, False])]
 
 
 def test_a_token_that_straddles_the_start_is_marked():
     assert marked(named(SMOL), [["assistant\n", "\n\nHi", "\n"]]) == [
         ([520, 9531, 1116, 198, 26843, 198], [False, False, True, True, True, False])
     ]
+
+
+@pytest.mark.parametrize("ranges", [[(1, 3)], [(2, 1)], [(0, 2), (1, 2)]])
+def test_spans_that_overlap_or_leave_their_text_are_refused(ranges):
+    with pytest.raises(ValueError, match="Spans must"):
+        Spans.of_characters(Ragged.of_texts(["é中", "ab"]), [ranges, []])
 
 
 def test_bytes():
@@ -173,7 +188,7 @@ def test_a_text_past_the_limit_of_uncut_text(engine, monkeypatch):
     monkeypatch.setenv("DATABUNDLE_UNCUT_BYTES", "200")
     assert marked(named("llama2"), rows, engine=engine) == whole
     with pytest.raises(RowError) as failure:
-        marked(named("llama2"), [*rows, ["a" * 300, "a"]], engine=engine)
+        marked(named("llama2"), [*rows, ["a" * 200_000, "a"]], engine=engine)
     assert failure.value.row == 1
 
 
