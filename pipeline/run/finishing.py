@@ -10,7 +10,7 @@ from databundle.arrays.ids import PADDED, TRUNCATED
 from databundle.base import storage
 from databundle.base.addresses import redact
 from databundle.base.errors import InputError, UnavailableError, UnsoundWorkError, UsageError
-from databundle.base.terminal import log, progress_bar
+from databundle.base.terminal import counted, log, progress_bar
 from databundle.formats.rows import RowWriter
 from databundle.run.appending import summed
 from databundle.run.checkpoints import Checkpoints
@@ -22,7 +22,7 @@ from databundle.run.parts import Part, Parts
 from databundle.run.runners import Runner
 from databundle.run.summary import BAD_RECORDS
 from databundle.store.commit import Sidecars, Staged, StagedFile
-from databundle.store.conversations import LEFT_OUT, leading_keys
+from databundle.store.conversations import LEFT_OUT, NO_END_LEARNED, leading_keys
 from databundle.store.dropped import DROPPED_LIST
 from databundle.store.left_out import list_left_out
 from databundle.store.manifest import Manifest, Places, new_manifest
@@ -111,6 +111,12 @@ def warn_of_losses(manifest: Manifest) -> None:
         counts, is_chat = manifest["counts"][key], "train_on" in manifest["run"]["keys"][key]
         if omitted := [f"{what}: {count:,}" for what, count in counts["other"].items() if what.endswith(LEFT_OUT)]:
             log.warning("Not all is rendered (%s). To keep it, choose another --chat-template.", "; ".join(omitted))
+        if endless := counts["other"].get(NO_END_LEARNED):
+            log.warning(
+                "The chat template ends the answers of %s with no special token, so a model may not learn to stop. "
+                "Check that the template suits the tokenizer, or pass --append-eod.",
+                counted(endless, "conversation"),
+            )
         cut = counts["other"].get(TRUNCATED, 0)
         written = sum(pair["tokens"] - pair["padding"] for pair in manifest["pairs"] if pair["key"] == key)
         if cut > (kept := written - counts["other"].get(PADDED, 0)):

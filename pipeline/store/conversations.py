@@ -5,6 +5,7 @@ from databundle.arrays.labels import ALL, LEARNED
 from databundle.store.manifest import Key, Manifest, Pair, Run
 
 LEFT_OUT = "left out by the chat template"  # The end of several counts.
+NO_END_LEARNED = "conversations in which no special token is learned"
 
 
 def label_key(key: str) -> str:

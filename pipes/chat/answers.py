@@ -8,6 +8,7 @@ from databundle.pipes.chat.template import Messages, RefusalError, Rendering, Sp
 # Each answer takes two renderings of all that comes before it.
 MOST_ANSWERS = 500
 
+_HEADER_END = 8  # The characters by which a generation prompt is suspected at the end of an answer.
 _TAGGED = "give a template with {% generation %} tags with --chat-template (TRL ships them for many models)"
 
 
@@ -65,11 +66,38 @@ def _by_prefixes(
     try:
         before = template.text(messages[:turn], variables, prompt=True)
         through = text if turn == len(messages) - 1 else template.text(messages[: turn + 1], variables)
+        if not (len(before) < len(through) and through.startswith(before) and text.startswith(through)):
+            return None
+        if through.endswith(before[-_HEADER_END:]) and before == template.text(messages[:turn], variables):
+            return None  # It writes the generation prompt unasked, so the next header would be learned.
+        if turn and messages[turn - 1]["role"] != "user" and _has_header(template, messages, variables, text, before):
+            return None
     except RefusalError:
         return None
-    if len(before) < len(through) and through.startswith(before) and text.startswith(through):
-        return len(before), len(through)
-    return None
+    return _evened(text, len(before), len(through), messages[turn])
+
+
+def _has_header(template: Template, messages: Messages, variables: Mapping[str, Any], text: str, before: str) -> bool:
+    """Whether an answer opens with the usual generation prompt, which some templates omit after a tool's result."""
+    asked = messages[: next(number for number, each in enumerate(messages) if each["role"] == "assistant")]
+    bare, prompted = (template.text(asked, variables, prompt=prompt) for prompt in (False, True))
+    header = prompted[len(bare) :].strip().partition("\n")[0] if prompted.startswith(bare) else ""
+    return bool(header) and text.startswith(header, len(before))
+
+
+def _evened(text: str, start: int, stop: int, message: Mapping[str, Any]) -> Span:
+    """The template's own white space at a border goes to the side whose token it joins, as in TRL's templates."""
+    if text.startswith("\n\n", max(start - 1, 0)) and not _is_own_text(text, start, message):
+        start = stop - len(text[start:stop].lstrip("\n"))
+    if text[stop - 1] == " ":
+        return start, start + len(text[start:stop].rstrip(" "))
+    return start, stop + (text[stop - 1] != "\n" and text.startswith("\n", stop))
+
+
+def _is_own_text(text: str, start: int, message: Mapping[str, Any]) -> bool:
+    content = message.get("content")
+    texts = [content[0]["text"] if content and isinstance(content, list) else content, message.get("reasoning_content")]
+    return any(isinstance(each, str) and each and text.startswith(each.rstrip() or each, start) for each in texts)
 
 
 def _unstable(
@@ -80,6 +108,6 @@ def _unstable(
         ways.insert(0, "pass --train-on last to learn the last answer (with a record for each answer, all are learned)")
     return RefusalError(
         "answer rewritten by the chat template",
-        f"The chat template renders the messages up to message {turn + 1} otherwise than it does in the whole "
-        f"conversation, so that answer's tokens cannot be told. You can {'; '.join(ways[:-1])}; or {ways[-1]}.",
+        f"The tokens of the answer in message {turn + 1} cannot be told: what the chat template makes of the messages "
+        f"up to it is not how the whole conversation begins. You can {'; '.join(ways[:-1])}; or {ways[-1]}.",
     )

@@ -22,6 +22,7 @@ from databundle.arrays.tokens import Tokens
 from databundle.base.errors import DataBundleError, InputError, RowError, UsageError
 from databundle.pipes.pipe import Pipe, add_step
 from databundle.recipe.steps import Description, Stage
+from databundle.store.conversations import NO_END_LEARNED
 from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import Tokenizer, TokenVocabulary, load_tokenizer
 from databundle.tokenizers.chat_templates import ChatTemplates, find_templates
@@ -158,6 +159,7 @@ class _EncodeChat(Stage):
         labels = Ragged(np.where(mask, ids.values.astype(np.int32), np.int32(NOT_LEARNED)), ids.offsets)
         if (plain := np.array([conversations[row].is_plain for row in rows], bool)).any():
             ids, labels = self._with_ends(ids, labels, plain)
+        counts[NO_END_LEARNED] = self._count_endless(labels)
         batch = batch.rejecting(bad)
         for what, amount in (counts + engines).items():
             batch = batch.counted(what, amount, options.new_field_name)
@@ -191,6 +193,14 @@ class _EncodeChat(Stage):
             if spelled or result.notes:
                 counts.update([SPECIAL_STRINGS_FOUND] * spelled + list(result.notes))
         return done, bad, counts
+
+    def _count_endless(self, labels: Ragged) -> int:
+        """The rows that teach something, but no special token. A model learns from those never to stop."""
+        if not (specials := list(self.tokenizer.special_tokens.values())):
+            return 0
+        kinds = (labels.values != NOT_LEARNED, np.isin(labels.values, specials))
+        taught, ended = (np.diff(np.searchsorted(np.flatnonzero(kind), labels.offsets)) > 0 for kind in kinds)
+        return int(np.count_nonzero(taught & ~ended))
 
     def _with_ends(self, ids: Ragged, labels: Ragged, plain: Mask) -> tuple[Ragged, Ragged]:
         """Two strings take no template, so they get the tokenizer's own first ids, and an EOS that is learned."""

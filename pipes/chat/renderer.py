@@ -59,7 +59,7 @@ class Renderer:
             learned = learned_spans(template, messages, variables, whole, turns)
         return Rendered(
             whole.text,
-            [span for span in learned if span[0] < span[1]],
+            learned,
             controls.rendered_spans(template, messages, variables, whole.text) if controls else (),
             [*changes, *omissions(template, messages, variables, whole.text)],
         )
