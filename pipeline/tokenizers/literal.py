@@ -29,7 +29,9 @@ def locate_with_literals(model: Model, texts: Ragged, is_literal: Callable[[Inde
 
     def spliced(values: Indexes, others: list[Indexes]) -> Ragged:
         inserts = Ragged.of_lists([other.tolist() for other in others], values.dtype)
-        return Ragged(np.ascontiguousarray(values), whole.ids.offsets).spliced(*stretches.T[:2], inserts)
+        return Ragged(np.ascontiguousarray(values), whole.ids.offsets).spliced(
+            stretches[:, 0], stretches[:, 1], inserts
+        )
 
     return Located(
         spliced(whole.ids.values, [part.ids.values for part in parts]),
@@ -46,7 +48,7 @@ def _spelled_specials(model: Model, texts: Ragged, whole: Located) -> Indexes:
         strings[int(whole.ids.values[token])] in texts.values[whole.starts[token] : whole.stops[token]].tobytes()
         for token in candidates.tolist()
     ]
-    return candidates[np.array(spelled, bool)]
+    return np.compress(np.array(spelled, bool), candidates)
 
 
 def _as_text(model: Model, texts: Ragged, whole: Located, first: int, end: int, row: int) -> Located:

@@ -51,6 +51,12 @@ def byte_positions(texts: Ragged, pairs: Indexes, counts: Indexes) -> tuple[Inde
     return flat[:, 0], flat[:, 1]
 
 
+def has_local_offsets(model: Model) -> bool:
+    """If T5's kind of normalizer drops a text's first character, all the offsets after it shift."""
+    normalizers = steps(model.outline.get("normalizer")) if isinstance(model, HuggingFaceModel) else []
+    return all(step.get("type") != "Precompiled" for step in normalizers)
+
+
 def spell(model: Model, texts: Ragged, ids: Ragged) -> tuple[Indexes, Mask]:
     """The edges of the tokens, laid end to end, and which texts they spell."""
     spelled = token_bytes(model).take(ids.values)

@@ -17,7 +17,7 @@ from databundle.tokenizers.cutting import Cuts, cut
 from databundle.tokenizers.encoding import encode_texts, uncut_limit
 from databundle.tokenizers.fast_path import fast_path
 from databundle.tokenizers.literal import locate_with_literals
-from databundle.tokenizers.locating import Located, adds_nothing, byte_positions, locate, spell
+from databundle.tokenizers.locating import Located, adds_nothing, byte_positions, has_local_offsets, locate, spell
 from databundle.tokenizers.model import IdsModel, Model
 from databundle.tokenizers.other_libraries import SentencePieceModel
 from databundle.tokenizers.segments import segmenter
@@ -138,7 +138,8 @@ def _mended(marked: Marked, spelled: Mask, model: Model, texts: Ragged, spans: S
 
 def _by_offsets(model: Model, texts: Ragged, spans: Spans, *, fast: bool) -> Marked:
     """Offsets are slow to get, and needed only around the spans' edges: the text between lies wholly in or out."""
-    if model.cuts is None or not len(texts) or (not fast and texts.lengths.max() <= uncut_limit(model.uncut_bytes)):
+    whole = not fast or not has_local_offsets(model)
+    if model.cuts is None or not len(texts) or (whole and texts.lengths.max() <= uncut_limit(model.uncut_bytes)):
         counts = Counter({f"documents encoded by {model.engine}": len(texts)})
         return Marked(*_overlapping(locate(model, texts), spans), counts)
     edges = np.column_stack(spans).ravel()

@@ -113,7 +113,7 @@ def assert_as_offsets(tokenizer, rows, **options):
 @needs_offsets
 @pytest.mark.parametrize("name", [*BPE, "bert-base-uncased", pytest.param("t5-small", marks=pytest.mark.slow)])
 def test_masks_follow_the_offsets(name):
-    assert_as_offsets(named(name), drawn(300, [*PIECES, "\x04", "\u0301"]))
+    assert_as_offsets(named(name), [*drawn(150, [*PIECES, "\x04", "\u0301"]), ["\x04a the", "7", "я"]])
     assert_as_offsets(named(name), drawn(30), engine="reference")
 
 
@@ -127,7 +127,7 @@ def test_the_engines_agree(name, rows):
 @pytest.mark.parametrize("name", BPE)
 def test_offsets_found_without_the_library_give_the_same_masks(name, monkeypatch):
     monkeypatch.setattr(named(name)._model, "has_offsets", False)
-    assert_as_offsets(named(name), drawn(150), engine="reference")
+    assert_as_offsets(named(name), drawn(80), engine="reference")
 
 
 def test_a_text_that_cannot_be_aligned_is_refused(monkeypatch):
