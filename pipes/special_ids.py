@@ -43,7 +43,8 @@ def choose_pad_id(bundle: DataBundle, field_name: str, pad_token: str | int | No
         raise UsageError(
             f"{field_name!r} has neither a padding token nor an EOD to pad with. Name one with --pad-token."
         )
-    if pad_token is None and pad_id in ends[:1]:
+    has_labels = all(field and field.train_on for field in known)  # They mask the padding by its position.
+    if pad_token is None and pad_id in ends[:1] and not has_labels:
         log.warning("Padding with the EOD (id %d), which trainers will not mask. --pad-token names another.", pad_id)
     if isinstance(vocab, TokenVocabulary):
         bundle.vocabs[field_name] = TokenVocabulary(vocab.tokenizer, vocab.eod_id, pad_id)

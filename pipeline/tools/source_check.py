@@ -75,7 +75,8 @@ def check_source(run: StoredRun, source: DataBundle) -> int:
         # A pair from elsewhere that was merged in has no source but itself.
         if not place[0].file.endswith(".bin") or Source(place[0].file).key in inputs:
             wanted[place].append(sample)
-    count = sum(sample.key is run.described(sample.pair.key) for samples in wanted.values() for sample in samples)
+    keys = [run.described(key) for key in {pair.key for pair in run.without_labels().pairs}]
+    count = sum(sample.key is key for samples in wanted.values() for sample in samples for key in keys)
     seen, source = set(), continued(source, [run.manifest["run"]])
     for recipe in as_scanned([*map(recipe_of, source.datasets.values())], run.manifest["run"]["readings"]):
         fields = {sample.key["field"] for samples in wanted.values() for sample in samples}

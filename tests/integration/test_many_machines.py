@@ -157,6 +157,25 @@ def test_local_ray_and_a_job_array_agree(start, cli, corpus, pairs_in, on_ray, f
     assert cli("verify", "ray/a", "--source").status == 0
 
 
+@pytest.mark.parametrize("format", ["megatron", pytest.param("parquet", marks=pytest.mark.slow)])
+def test_conversations_are_the_same_on_ray_and_as_a_job_array(start, cli, on_ray, format, monkeypatch):
+    monkeypatch.setenv("DATABUNDLE_BATCH_BYTES", "512")
+    records = ({"instruction": f"{n} " + "why " * (n % 17), "output": "so " * (1 + n % 5)} for n in range(200))
+    Path("chats.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    turns = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+    Path("chat.jinja").write_text("{{ strftime_now('%d') }}" + turns + "{{ 'assistant:' * add_generation_prompt }}")
+    flags = [*ARRANGED, "--chat", "--chat-template", "chat.jinja", "--max-length", 64, "--output-format", format]
+    cli(*preprocess("chats.jsonl", "local/a", *flags))
+    ends(start(*preprocess("chats.jsonl", "ray/a", *flags, *on_ray)))
+    for step in (["--rank", 0], ["--rank", 1], ["--finish"]):
+        cli(*preprocess("chats.jsonl", "array/a", *flags, "--world-size", 2, *step))
+    files = [{file.name: file.read_bytes() for file in Path(each).glob("a_*")} for each in ("local", "ray", "array")]
+    assert files[0] == files[1] == files[2] != {}
+    assert counts_in("local") == counts_in("ray") == counts_in("array")
+    assert counts_in("ray")["messages"]["dropped"]["no label left after truncation"] > 0
+    assert cli("verify", "ray/a", "--source").status == 0
+
+
 def test_a_bad_record_reads_the_same_on_ray(start, cli, corpus, on_ray):
     path = corpus(1000)[0]
     path.write_text(path.read_text().replace('{"text": "900 ', "{oops").replace('{"text": "700 ', "{oops"))

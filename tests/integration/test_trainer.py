@@ -1,8 +1,11 @@
-"""Our samples in the Hugging Face Trainer, and our sampler in torch's DataLoader."""
+"""Our samples in the Hugging Face Trainer, our conversations in TRL's, and our sampler in torch's DataLoader."""
 
+import ast
+import json
 import re
 import shlex
 import shutil
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -97,3 +100,48 @@ def test_the_examples_that_need_torch(cli, tmp_path):
         else:
             exec(code, namespace)
     assert namespace["trainer"].state.global_step == 2
+
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}{{ m.role[0] }}:{% if m.role == 'assistant' %}{% generation %}{{ m.content }}."
+    "{% endgeneration %}{% else %}{{ m.content }} {% endif %}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("flags", ["--pack best-fit --seq-length 1100", ""], ids=["packed", "unpacked"])
+def test_trl_trains_on_conversations_with_our_labels(cli, flags, tmp_path):
+    import datasets
+    import tokenizers
+    import trl
+
+    # One is longer than the 1,024 tokens at which TRL cuts by default.
+    turns = [("q" * 1030, "yes"), *((f"{n} " + "why " * 8 * n, "so " * n) for n in range(1, 12))]
+    records = ({"instruction": question, "output": answer} for question, answer in turns)
+    Path("chats.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    Path("chat.jinja").write_text(CHAT_TEMPLATE)
+    command = "preprocess --input chats.jsonl --tokenizer byte --chat --chat-template chat.jinja"
+    summary = cli(*command.split(), "--output-format", "parquet", *flags.split()).out
+    files = ast.literal_eval(re.search(r"data_files=(\{.*\})", summary)[1])
+    rows = datasets.load_dataset("parquet", data_files=files, cache_dir=str(tmp_path / "cache"))["train"]
+    configure = partial(
+        trl.SFTConfig, "trained", per_device_train_batch_size=1 if flags else 4, num_train_epochs=1, use_cpu=True
+    )
+    quiet = {"save_strategy": "no", "report_to": [], "bf16": False, "gradient_checkpointing": False}
+    settings = eval(re.search(r"SFTConfig\(.*?\)", summary)[0], {"SFTConfig": partial(configure, **quiet)})
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(258)}, "0"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="256", pad_token="257")
+    seen = []
+
+    class Watched(trl.SFTTrainer):
+        def compute_loss(self, model, inputs, *args, **options):
+            for row, (ids, labels) in enumerate(zip(inputs["input_ids"], inputs["labels"], strict=True)):
+                assert (labels[ids == 257] == -100).all()
+                starts = np.flatnonzero(inputs["position_ids"][row] == 0) if flags else [0]
+                for start, stop in pairwise([*starts, int((ids != 257).sum())]):
+                    seen.append((ids[start:stop].tolist(), labels[start:stop].tolist()))
+            return super().compute_loss(model, inputs, *args, **options)
+
+    result = Watched(tiny_llama(), settings, train_dataset=rows, processing_class=tokenizer).train()
+    assert result.global_step >= 3 and 0 < result.training_loss < 20
+    pieces = [(list(f"u:{question} a:".encode()), list(f"{answer}.".encode())) for question, answer in turns]
+    assert sorted(seen) == sorted((prompt + answer, [-100] * len(prompt) + answer) for prompt, answer in pieces)

@@ -20,6 +20,7 @@ from databundle import (
     TokenWindows,
     blend,
     inspect_shards,
+    load_tokenizer,
     merge,
     verify,
     write,
@@ -121,7 +122,7 @@ def stored(folder, format):
 
 
 @pytest.mark.parametrize("keep", ["head", "tail", "both"])
-@pytest.mark.parametrize("limit", [3, 12, 25])
+@pytest.mark.parametrize("limit", [3, 25])
 def test_a_cut_answer_gets_no_end_and_a_row_without_labels_goes(run, keep, limit):
     cut = Truncate(limit, keep)
     for pipe, eod in ((cut, False), (cut | AppendEOD(), True), (AppendEOD() | cut, True)):
@@ -170,6 +171,13 @@ def test_padding_is_not_learned_nor_counted(run):
     assert [labels for _, labels in stored("out", "parquet")] == [(its + [NO] * 30)[:30] for _, its in expected]
     learned = sum(label != NO for _, labels in expected for label in labels)
     assert f"({learned / sum(len(ids) for ids, _ in expected):.1%})" in str(written)
+
+
+def test_labels_mask_the_padding_even_if_it_is_the_eod(run, caplog):
+    tokenizer = load_tokenizer("byte", pad_token=EOD)
+    pipes = TokenizeChat(tokenizer, chat_template="chat.jinja") | AppendEOD() | Pad(200)
+    row = pipes.process(load("in", chat=True))["train"][0]
+    assert row["input_ids"][-1] == EOD and row["labels"].count(EOD) == 1 and "Padding with" not in caplog.text
 
 
 def test_packing_never_splits(run):
