@@ -91,6 +91,9 @@ def comparable(manifest: Manifest, run: Run) -> tuple[Any, Any]:
     """A finished run and a new one, each reduced to what must agree for the new one to stand in its place."""
     before: Any = respelled(manifest["run"])
     now: Any = run
+    for name, key in run["keys"].items() if "run_version" not in manifest else ():
+        if "follows" in key and name in before["keys"]:  # Version 1 knew that only where a pipe had found it out.
+            before["keys"][name].setdefault("follows", key["follows"])
     if "run_version" not in manifest and _was_described_in_part(before, now):
         return _in_outline(before), _in_outline(now)
     if now["repeatable"]:

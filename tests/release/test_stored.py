@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from databundle import DataBundle, IndexedDataset, write_megatron
-from databundle.pipes import AppendEOD
+from databundle.loaders import load
+from databundle.pipes import AppendEOD, Tokenize
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The runs name their input through /proc.")
 REPEATABLE = ["plain", "padded", "arranged", "two_keys", "dealt", "arranged_first", "words"]
@@ -90,3 +91,15 @@ def test_a_finished_run_grows(recorder, cli, pairs_in, name):
     for key, counts in manifest(name)["counts"].items():
         assert counts["written"] == before["counts"][key]["written"] + 1
     assert cli("verify", f"{name}/a", "--source").status == 0
+
+
+def test_labels_that_were_not_known_to_follow_the_ids_may_be_written_again(corpus, tmp_path):
+    def run():
+        bundle = Tokenize("byte").process(load(path)).apply_field(list, "input_ids", "labels")
+        return write_megatron(bundle, tmp_path / "a", fields=["input_ids", "labels"]).manifest
+
+    path = corpus(["one", "three"])[0]
+    released = run()
+    del released["run_version"], released["run"]["keys"]["labels"]["follows"]
+    (tmp_path / "a.meta/manifest.json").write_text(json.dumps(released))
+    assert run()["run"]["keys"]["labels"]["follows"] == "input_ids"
