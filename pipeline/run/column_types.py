@@ -11,18 +11,20 @@ from databundle.base.terminal import log
 from databundle.formats.rows import IDS
 from databundle.store.manifest import Column
 
+_TYPE_OF = HIDDEN + "type of "  # Other steps have hidden counts too.
+
 
 def noting_type(batch: Batch, field: str, found: CellType) -> Batch:
     stored = pa.schema([("long" * found.has_long_integers, found.kind)]).serialize()
-    return batch.counted(stored.to_pybytes().hex(), 1, HIDDEN + field)
+    return batch.counted(stored.to_pybytes().hex(), 1, _TYPE_OF + field)
 
 
 def schema_of_rows(columns: Sequence[Column], counts: Iterable[Counts], earlier: pa.Schema | None) -> pa.Schema:
     """`earlier` is that of the shards that the run has already. Its types stay where they hold the new values."""
     noted: dict[str, list[CellType]] = defaultdict(list)
-    for owner, stored in dict.fromkeys(key for each in counts for key in each if key[0].startswith(HIDDEN)):
+    for owner, stored in dict.fromkeys(key for each in counts for key in each if key[0].startswith(_TYPE_OF)):
         (field,) = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored)))
-        noted[owner.removeprefix(HIDDEN)].append(CellType(field.type, bool(field.name)))
+        noted[owner.removeprefix(_TYPE_OF)].append(CellType(field.type, bool(field.name)))
 
     def kind(column: Column) -> pa.DataType:
         if "holds" not in column:

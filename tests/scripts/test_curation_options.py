@@ -124,3 +124,10 @@ def test_ids_take_only_the_flags_that_need_no_text(cli):
 def test_bad_flags_are_refused_before_any_reading(cli, flags):
     outcome = cli(*RUN, *flags.split())
     assert outcome.status == 2 and flags.split()[0] in outcome.err
+
+
+def test_where_with_output_in_rows(cli, tmp_path):
+    (tmp_path / "stars.jsonl").write_text('{"text": "a", "stars": 1}\n{"text": "b", "stars": 2}\n')
+    flags = "--where", "stars > 1", "--columns", "stars", "--output-format", "jsonl", "--output-prefix", "out"
+    assert cli("preprocess", "--input", "stars.jsonl", *flags).status == 0
+    assert (tmp_path / "out_00000_text.jsonl").read_text() == '{"text":"b","stars":2}\n'
