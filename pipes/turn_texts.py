@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -14,24 +15,31 @@ from databundle.base.errors import InputError, RowError
 
 _TEXT_KEYS = ("content", "reasoning_content", "reasoning", "thinking")
 
+T = TypeVar("T")
 Edit = Callable[[str], str]
 
 
 def conversation_texts(batch: Batch, field: str, *, with_system: bool) -> Ragged:
     """One text for each row, whose lines are those of its messages."""
-    chosen = (
-        [message for message in conversation.messages if with_system or message["role"] != "system"]
-        for conversation in conversations_of(batch, field)
-    )
-    return Ragged.of_texts(("\n".join(_texts(messages)) for messages in chosen), "replace")
+
+    def text(conversation: Conversation) -> str:
+        return "\n".join(_texts([each for each in conversation.messages if with_system or each["role"] != "system"]))
+
+    return Ragged.of_texts(_each(text, conversations_of(batch, field)), "replace")
 
 
 def spelled(conversations: list[Conversation], *, sort_keys: bool = False) -> Iterator[str]:
+    return _each(partial(as_json, sort_keys=sort_keys), conversations)
+
+
+def _each(function: Callable[[Conversation], T], conversations: list[Conversation]) -> Iterator[T]:
     for row, conversation in enumerate(conversations):
         try:
-            yield as_json(conversation, sort_keys=sort_keys)
+            yield function(conversation)
         except Malformed as error:
             raise RowError(row, InputError(error.args[1])) from None
+        except RecursionError:
+            raise RowError(row, InputError("A tool call's arguments are nested too deeply. Remove it.")) from None
 
 
 def edit_conversations(batch: Batch, field: str, new_field: str, edit_lists: Callable[[Batch], Batch]) -> Batch:
@@ -40,12 +48,15 @@ def edit_conversations(batch: Batch, field: str, new_field: str, edit_lists: Cal
     for row, raw in enumerate(batch[unrepaired(field)].to_pylist() if unrepaired(field) in batch else ()):
         if raw is not None:
             conversations[row] = from_cell(json.loads(raw.decode(errors="surrogatepass")))
-    texts = [[text.encode(errors="surrogatepass") for text in _texts(each.messages)] for each in conversations]
+    lists = _each(lambda each: _texts(each.messages), conversations)
+    texts = [[text.encode(errors="surrogatepass") for text in each] for each in lists]
     raw_lists = pa.array(texts, pa.large_list(pa.large_binary()))
     shown = [[text.decode(errors="replace") for text in each] for each in texts]
     done = edit_lists(batch.with_field(field, pa.array(shown, pa.large_list(pa.large_string())), unrepaired=raw_lists))
     after = iter(done[new_field].flatten().to_pylist())
-    edited = [each._replace(messages=_edited(each.messages, lambda _: next(after))) for each in conversations]
+    edited = list(
+        _each(lambda each: each._replace(messages=_edited(each.messages, lambda _: next(after))), conversations)
+    )
     if new_field != field:
         done = done.with_field(field, batch[field])
     return done.with_field(new_field, conversation_columns(new_field, list(spelled(edited)))[new_field])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from databundle.base.errors import UsageError
+from databundle.base.terminal import log
 from databundle.scripts import compat_flags
 from databundle.scripts.tokenizer_options import shaping_pipes
 
@@ -15,23 +16,9 @@ if TYPE_CHECKING:
     from databundle.tokenizers import Tokenizer
 
 
-class _Chat(argparse.Action):
-    """With a value, --chat is short for --chat-template, as it is in Megatron-LM."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        setattr(namespace, *(("chat", True) if values is None else ("chat_template", values)))
-
-
 def add_chat_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("conversations").add_argument
-    add(
-        "--chat",
-        action=_Chat,
-        nargs="?",
-        default=False,
-        metavar="",
-        help="read messages, ShareGPT, Alpaca or prompt/completion, and write labels beside the ids",
-    )
+    add("--chat", action="store_true", help="read messages, ShareGPT, Alpaca or prompt/completion; write labels too")
     add(
         "--chat-template", metavar="TEMPLATE", help="a Jinja file, or one of the tokenizer's by name (default: its own)"
     )
@@ -43,6 +30,8 @@ def check_chat_flags(args: argparse.Namespace) -> None:
     if not args.chat:
         for flag in compat_flags.given(args, ["--train-on", "--chat-date"]):
             raise UsageError(f"{flag} needs --chat, with no value after it.")
+        if args.chat_template is not None and not args.tokenizer_type:
+            log.warning("--chat-template is used only with --chat, with no value after it.")
         return
     contradictions = {
         "The scripts of Megatron-LM and GPT-NeoX have other rules than --chat. Name the tokenizer with --tokenizer, "

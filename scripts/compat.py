@@ -103,7 +103,7 @@ def _give_notices(args: argparse.Namespace) -> None:
         log.warning(
             "--tokenizer %s is read as --tokenizer-type, which it is short for in the scripts.", args.tokenizer_type
         )
-    if idle := [flag for flag in flags.given(args, flags.IDLE_FLAGS) if not (args.chat and flag == "--chat-template")]:
+    if idle := flags.given(args, [flag for flag in flags.IDLE_FLAGS if not (args.chat and flag == "--chat-template")]):
         log.info("Not needed here, and without effect on the output: %s.", ", ".join(idle))
     if not args.split_sentences and (idle := flags.given(args, ["--lang", "--keep-newlines"])):
         log.warning("No effect without --split-sentences: %s.", ", ".join(idle))

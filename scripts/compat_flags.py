@@ -131,6 +131,9 @@ def _spelled_out(words: Sequence[str]) -> list[str]:
         if "--tokenizer-type".startswith(flag) and value in MEGATRON_TYPES + NEOX_TYPES
     ]
     spelled = list(words)
+    for place, (flag, value) in options.items():
+        if flag == "--chat" and value not in (None, "-h"):  # Ours takes no value, so this is Megatron-LM's.
+            spelled[place] = "--chat-template" + words[place][len(flag) :]
     if not types:
         return spelled
     scripts = (MEGATRON, ANY_MEGATRON, NEOX) if types[-1] in MEGATRON_TYPES else (NEOX,)
@@ -141,7 +144,7 @@ def _spelled_out(words: Sequence[str]) -> list[str]:
                 "Write --padded-vocab-size in full, or give --max-length too."
             )
         ours = flag == "--pad" or (flag == "--split" and value) or (flag == "--tokenizer" and value not in types)
-        ours = ours or (flag == "--chat" and value is None)
+        ours = ours or flag == "--chat"
         full = next(filter(None, (meaning(flag, script) for script in scripts)), None)
         if full and not ours:
             spelled[place] = full + words[place][len(flag) :]

@@ -11,11 +11,17 @@ import pyarrow as pa
 
 from databundle.arrays.batch import HIDDEN, BadRecord, Batch, Source
 from databundle.arrays.conversation import MESSAGES, Malformed
-from databundle.arrays.conversations import conversation_columns
+from databundle.arrays.conversations import conversation_columns, table_cells
 from databundle.arrays.ids import offsets_of
 from databundle.base.errors import InputError
 from databundle.base.settings import batch_bytes
-from databundle.loaders.chats import chat_hint, chat_keys, conversation_json, no_chat_column, table_cells
+from databundle.loaders.chats import (
+    USE_CHAT,
+    chat_keys,
+    conversation_json,
+    looks_like_chat,
+    no_chat_column,
+)
 from databundle.loaders.cutting import MAX_RECORDS, Entry, Format, Options, Piece
 from databundle.loaders.limits import check_record_size
 from databundle.loaders.records import (
@@ -60,9 +66,10 @@ def column_paths(schema: pa.Schema, entry: Entry) -> dict[str, list[str]]:
     for key, name in [*zip(options.keys, options.keys, strict=True), *(() if options.all_columns else options.columns)]:
         path, kind = _find(key, schema, entry)
         if name in options.keys and _binary_type(kind) is None:
+            hint = f"{USE_CHAT} " * looks_like_chat([key])
             raise InputError(
                 f"{entry.source.place()}: the column {key!r} holds {kind}, not text or lists of texts. "
-                f"{chat_hint([key])}"
+                f"{hint}"
                 "Name one that does with --json-keys; a dotted key reaches into a struct, or a list of structs."
             )
         paths[name] = path

@@ -22,6 +22,8 @@ SIDE = HIDDEN + "side"  # int8: which of a Split's sides a row belongs to.
 POSITION = HIDDEN + "position"  # int64: the row's number for a Scan. It lasts for one pass.
 DOCUMENTS = HIDDEN + "documents"  # int64: how many source documents end in a packed row.
 
+JSON_TEXT = HIDDEN + "json text"  # The only member of a column of structs whose cells are kept as JSON.
+
 DOCUMENT_LENGTHS = "document_lengths"  # The field in which packed rows carry their boundaries.
 
 READ = "records read"
@@ -183,6 +185,8 @@ class Batch:
             tokens = sizes_of(self[cause.field])
             if (name := companion(cause.field, "text_bytes")) in self:
                 text_bytes = self[name].to_numpy()
+        elif cause.field in self and JSON_TEXT in str(self[cause.field].type):
+            text_bytes = sizes_of(self[cause.field].field(0))
         else:
             texts = (name for name in [cause.field, *self.fields] if name in self and holds_text(self[name].type))
             cause = cause._replace(field=next(texts, ""))

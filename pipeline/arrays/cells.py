@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from databundle.arrays.batch import HIDDEN
+from databundle.arrays.batch import HIDDEN, JSON_TEXT
 from databundle.arrays.boxing import PICKLED, Shelf, box, unbox
 from databundle.arrays.ids import is_list, offsets_of, unnest
 
@@ -34,7 +34,6 @@ _TUPLE = HIDDEN + "tuple"
 _ARRAY = HIDDEN + "ndarray"
 _NUMPY_SCALARS = HIDDEN + "scalars"
 _BOXED = HIDDEN + "json"
-_JSON_TEXT = _BOXED + " text"  # A box of plain JSON, which is far quicker to fill and to open.
 _DEEPEST = 12  # Arrow's files allow little nesting, and a list may contain itself.
 
 
@@ -119,7 +118,7 @@ def to_cells(column: pa.Array) -> list[Any]:
         members = list(map(to_cells, column.flatten()))
         if kind.names == [_BOXED]:
             return [None if data is None else unbox(data) for data in members[0]]
-        if kind.names == [_JSON_TEXT]:
+        if kind.names == [JSON_TEXT]:
             return [None if text is None else json.loads(text) for text in members[0]]
         cells = [dict(zip(kind.names, row, strict=True)) for row in zip(*members, strict=True)]
     else:
@@ -136,12 +135,12 @@ _REBUILD: dict[str, Callable[[Any], Any]] = {_TUPLE: tuple, _ARRAY: np.array, _N
 def json_column(texts: Sequence[str | None]) -> pa.Array:
     """A column whose cells are what these texts of JSON stand for."""
     strings = pa.array(texts, pa.large_string())
-    return pa.StructArray.from_arrays([strings], [_JSON_TEXT], mask=strings.is_null() if strings.null_count else None)
+    return pa.StructArray.from_arrays([strings], [JSON_TEXT], mask=strings.is_null() if strings.null_count else None)
 
 
 def json_texts(column: pa.Array) -> pa.Array | None:
     """The texts of a `json_column`, and None for any other column."""
-    return column.field(0) if pa.types.is_struct(column.type) and column.type.names == [_JSON_TEXT] else None
+    return column.field(0) if pa.types.is_struct(column.type) and column.type.names == [JSON_TEXT] else None
 
 
 def joined(columns: Sequence[pa.Array], shelf: Shelf) -> pa.Array:
@@ -184,4 +183,4 @@ def is_plain(kind: pa.DataType) -> bool:
 
 
 def has_boxes(kind: pa.DataType) -> bool:
-    return _BOXED in str(kind)
+    return _BOXED in str(kind) or JSON_TEXT in str(kind)

@@ -5,10 +5,11 @@ A loader keeps each as JSON text, as Arrow's structs would change the order of k
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, time
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch, unrepaired
@@ -36,15 +37,56 @@ def conversations_of(batch: Batch, field: str = MESSAGES) -> list[Conversation]:
     if json_texts(column) is not None and not column.null_count:
         return list(map(from_cell, to_cells(column)))
     key, others = (field, KEYS) if field in SHAPE_KEYS else (MESSAGES, SIDE_KEYS)
-    beside = {name: to_cells(batch[name]) for name in others if name in batch and name not in SHAPE_KEYS}
+    beside = {name: _cells(batch[name]) for name in others if name in batch and name not in SHAPE_KEYS}
     found = []
-    for row, cell in enumerate(to_cells(column)):
+    for row, cell in enumerate(_cells(column)):
         record = {name: cells[row] for name, cells in beside.items()}
         try:
             found.append(conversation_in(record | (cell if isinstance(cell, dict) else {key: cell})))
         except Malformed as error:
             raise RowError(row, InputError(error.args[1])) from None
     return found
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if pa.types.is_list(column.type):  # From a table, as Python's lists become large lists.
+        return table_cells(column)
+    return [_from_pandas(cell) if isinstance(cell, np.ndarray) else cell for cell in to_cells(column)]
+
+
+def _from_pandas(value: Any) -> Any:
+    """It makes arrays of a table's lists, and keeps the nulls of its structs."""
+    if isinstance(value, dict):
+        return {key: _from_pandas(each) for key, each in value.items() if each is not None}
+    return list(map(_from_pandas, value.tolist())) if isinstance(value, np.ndarray) else value
+
+
+def table_cells(column: pa.Array) -> list[Any]:
+    """As JSON would have had them. A struct has every key that any row has, so its nulls stand for absent keys."""
+    return list(map(_restorer(column.type), column.to_pylist()))
+
+
+def _restorer(kind: pa.DataType) -> Callable[[Any], Any]:
+    if isinstance(kind, pa.JsonType):
+        return _from_json
+    if isinstance(kind, pa.StructType):
+        members = {member.name: _restorer(member.type) for member in kind}
+        return lambda cell: cell and {name: members[name](each) for name, each in cell.items() if each is not None}
+    if isinstance(kind, pa.MapType):
+        value = _restorer(kind.item_type)
+        return lambda cell: None if cell is None else {name: value(each) for name, each in cell}
+    if is_list(kind):
+        item = _restorer(kind.value_type)
+        return lambda cell: cell and list(map(item, cell))
+    return lambda cell: cell
+
+
+def _from_json(cell: str | None) -> Any:
+    """Bad JSON stays text, for the checks that name its row."""
+    try:
+        return cell and json.loads(cell)
+    except (ValueError, RecursionError):
+        return cell
 
 
 def from_cell(cell: Any) -> Conversation:
@@ -57,7 +99,7 @@ def holds_conversations(column: pa.Array) -> bool:
         return True
     if not pa.types.is_struct(column.type.value_type if is_list(column.type) else column.type):
         return False
-    first = next(iter(to_cells(column.drop_null()[:1])), None)
+    first = next(iter(_cells(column.drop_null()[:1])), None)
     if isinstance(first, dict):
         return not first.keys().isdisjoint(SHAPE_KEYS)
     return isinstance(first, list | tuple) and any(map(is_turn, first))

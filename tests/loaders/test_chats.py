@@ -1,6 +1,7 @@
 import csv
 import json
 
+import datasets
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -103,6 +104,13 @@ def test_the_nulls_of_parquet_structs_are_absent_keys(tmp_path):
     dataset = load(tmp_path / "a.parquet", chat=True, columns=["id"])["train"]
     assert list(dataset["messages"]) == chats
     assert list(dataset["id"]) == [7, 8, 9]
+
+
+def test_tables_in_memory_lose_those_nulls_too():
+    chats = [[user("Q"), calling({"a": "x"})], [user("Q"), calling({"b": "y"})]]
+    table = pa.table({"messages": chats})
+    for dataset in (DataSet.from_datasets(datasets.Dataset(table)), DataSet.from_pandas(table.to_pandas())):
+        assert found(dataset) == list(map(Conversation, chats))
 
 
 def test_json_typed_messages_of_parquet_keep_their_nulls(tmp_path):

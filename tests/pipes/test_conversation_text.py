@@ -3,7 +3,7 @@ import json
 import pytest
 
 from databundle import DataBundle, DataSet
-from databundle.base.errors import UsageError
+from databundle.base.errors import InputError, UsageError
 from databundle.loaders import load
 from databundle.pipes import Decontaminate, Deduplicate, FixText, KeepLanguages, MaskPII, QualityFilter, Split
 
@@ -68,6 +68,11 @@ def test_masking_reaches_every_text_and_keeps_json_valid(through):
         return [chat(f"I am {email}.", "Hi"), thinking, call(arguments), call(json.dumps(arguments)), plain]
 
     assert through(MaskPII(**ON), chats("ann@mail.org")) == chats("email@example.com")
+
+
+def test_arguments_past_all_nesting_blame_their_row(through):
+    with pytest.raises(InputError, match="2: A tool call's arguments are nested too deeply"):
+        through(MaskPII(**ON), [chat("a"), call("[" * 100_000)])
 
 
 def test_repairs_edit_the_messages(through):
