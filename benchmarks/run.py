@@ -15,6 +15,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import chat  # noqa: F401  (It adds its cases.)
 import deduplication  # noqa: F401  (It adds its cases.)
 import filters  # noqa: F401  (It adds its cases.)
 import inputs  # noqa: F401  (It adds its cases.)

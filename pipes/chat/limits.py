@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
-from jinja2 import nodes, pass_eval_context
-from jinja2.nodes import EvalContext
+from jinja2 import nodes, pass_context
+from jinja2.runtime import Context
 
 from databundle.base.errors import InputError
 
@@ -40,16 +40,16 @@ class Budget:
         if type(items) is list or isinstance(items, Sized):
             self._spend(len(items))
             return items
-        return (item for item in items if self._spend(1) is None)  # type: ignore[func-returns-value]
+        return self._turns(list(items))
 
-    @pass_eval_context
-    def _called(self, context: EvalContext, _: None) -> None:
+    @pass_context  # Or Jinja would call it just once, while compiling.
+    def _called(self, context: Context, _: None) -> None:
         self._spend(_STEPS_OF_A_MACRO)
 
     def product(self, left: Any, right: Any) -> Any:
         for items, times in ((left, right), (right, left)):
             if isinstance(items, Sized) and isinstance(times, int):
-                _check_size(len(items) * times)
+                check_size(len(items) * times)
         if isinstance(left, int) and isinstance(right, int):
             _check_bits(left.bit_length() + right.bit_length())
         return left * right
@@ -65,32 +65,36 @@ def _check_bits(bits: int) -> None:
         raise RunawayError(f"makes a number of over {_LARGEST_NUMBER_BITS:,} bits")
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > LARGEST_VALUE:
         raise RunawayError(f"makes a text or list that is over {LARGEST_VALUE:,} long")
 
 
 def _sized(value: Any) -> Any:
     if type(value) in (str, list, tuple):
-        _check_size(len(value))
+        check_size(len(value))
     return value
 
 
 def add_checks(tree: nodes.Template) -> None:
     """Make its loops and macros spend the budget. A value can grow only by being stored or passed on."""
 
-    def through(name: str, value: nodes.Expr) -> nodes.Expr:
+    def through(name: str, value: nodes.Node) -> nodes.Expr:
         return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno)
 
-    def sized(value: nodes.Expr) -> nodes.Expr:
+    def sized(value: Any) -> Any:
         growing = (nodes.Add, nodes.Concat, nodes.Call)
-        return through(_SIZED, value) if isinstance(value, growing) or value.find(growing) else value  # type: ignore[arg-type]
+        return through(_SIZED, value) if isinstance(value, growing) or value.find(growing) else value
 
     for loop in list(tree.find_all(nodes.For)):
         loop.iter = through(_TURNS, loop.iter)
     for assignment in list(tree.find_all(nodes.Assign)):
-        assignment.node = sized(assignment.node)  # type: ignore[arg-type]
+        assignment.node = sized(assignment.node)
     for call in list(tree.find_all(nodes.Call)):
         call.args = list(map(sized, call.args))
-    for macro in list(tree.find_all(nodes.Macro)):
-        macro.body.insert(0, nodes.ExprStmt(through(_CALLED, nodes.Const(None, lineno=macro.lineno))))
+    for block in list(tree.find_all(nodes.AssignBlock)):
+        block.filter = nodes.Filter(block.filter, _SIZED, [], [], None, None, lineno=block.lineno)
+    recursive = (loop for loop in tree.find_all(nodes.For) if loop.recursive)
+    callables: list[nodes.Macro | nodes.For] = [*tree.find_all(nodes.Macro), *recursive]
+    for called in callables:
+        called.body.insert(0, nodes.ExprStmt(through(_CALLED, nodes.Const(None, lineno=called.lineno))))

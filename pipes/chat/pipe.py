@@ -205,7 +205,7 @@ class _EncodeChat(Stage):
     def _with_ends(self, ids: Ragged, labels: Ragged, plain: Mask) -> tuple[Ragged, Ragged]:
         """Two strings take no template, so they get the tokenizer's own first ids, and an EOS that is learned."""
         eos = self.tokenizer.token_to_id(self.templates.tokens.get("eos_token", ""))
-        if eos is None:
+        if (eos := self.tokenizer.eod_id if eos is None else eos) is None:
             problem = f"A completion must end in EOS, and {self.tokenizer.name} has none. Name one with --eod-token."
             raise RowError(0, InputError(problem))
         head, rows = self.tokenizer.template[0], np.flatnonzero(plain)

@@ -6,10 +6,11 @@ from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from databundle.pipes.chat.limits import Budget
@@ -101,7 +102,7 @@ class QuickSandbox(Sandbox):
             return value
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(function) is BuiltinMethodType and type(function.__self__) in _DATA:
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)

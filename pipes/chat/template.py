@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateSyntaxError, nodes
 
 from databundle.base.errors import InputError
-from databundle.pipes.chat.limits import MOST_STEPS, RunawayError, add_checks
+from databundle.pipes.chat.limits import MOST_STEPS, RunawayError, add_checks, check_size
 from databundle.pipes.chat.sandbox import GENERATION, QuickSandbox, Sandbox
 
 Span = tuple[int, int]  # In characters.
@@ -35,7 +35,7 @@ class Template:
         self._parts: list[str] = []
         self._blocks: list[tuple[int, str]] = []
         now = datetime.fromisoformat(date)
-        sandbox = (QuickSandbox if quick else Sandbox)(lambda form: now.strftime(form), self._note)
+        sandbox = (QuickSandbox if quick else Sandbox)(now.strftime, self._note)
         sandbox.optimized = False  # It would run filters while compiling, outside any rendering.
         try:
             tree = sandbox.parse(source)
@@ -63,6 +63,7 @@ class Template:
         try:
             # `extend` adds the parts one by one, so `_note` can tell how many there are so far.
             self._parts.extend(self._compiled.root_render_func(self._compiled.new_context(given, shared=True)))
+            check_size(sum(map(len, self._parts)))
             return "".join(self._parts)
         except (RunawayError, MemoryError):
             raise
@@ -73,7 +74,8 @@ class Template:
 
     def tagged(self, messages: Messages, variables: Mapping[str, Any]) -> Rendering:
         """The text, and its generation blocks."""
-        text, spans, start, done = self.text(messages, variables), [], 0, 0
+        text, start, done = self.text(messages, variables), 0, 0
+        spans: list[Span] = []
         for part, block in self._blocks:
             start += sum(map(len, self._parts[done:part]))
             done = part
