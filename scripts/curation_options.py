@@ -38,6 +38,9 @@ def add_curation_arguments(parser: argparse.ArgumentParser) -> None:
         help="keep rows by their fields, as in \"score >= 2 and meta.lang == 'en'\"; runs as early as they allow",
     )
     add("--mask-pii", action="store_true", help="replace emails and public IP addresses")
+    add("--min-length", type=int, metavar="N", help="last of all, drop documents whose text has fewer than N tokens")
+
+    add = parser.add_argument_group("deduplicating and decontaminating, after the filters").add_argument
     add(
         "--dedup",
         **several,
@@ -53,7 +56,6 @@ def add_curation_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE[:KEY]",
         help="drop documents that share 13 words with an item of these benchmarks",
     )
-    add("--min-length", type=int, metavar="N", help="drop documents whose text has fewer than N tokens")
 
 
 class Curation:

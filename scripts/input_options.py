@@ -33,9 +33,10 @@ _OPTIONS = (
 )
 
 
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("input")
-    group.add_argument(
+def add_input_arguments(parser: argparse.ArgumentParser, main: argparse._ArgumentGroup | None = None) -> None:
+    """`main` is a group that --help shows first, for --input itself."""
+    group = parser.add_argument_group("reading the input")
+    (main or group).add_argument(
         "--input",
         nargs="+",
         action="extend",

@@ -24,7 +24,7 @@ except KeyboardInterrupt:  # These are quick. The slow ones wait for `start`.
 
 # Each module has `add_arguments(parser)`, `run(args)`, and a docstring for its --help.
 COMMANDS = {
-    "preprocess": ("preprocess", "turn a corpus into Megatron .bin/.idx shards"),
+    "preprocess": ("preprocess", "filter, deduplicate and tokenize a corpus into shards for a trainer"),
     "verify": ("verify", "check that shards are whole and hold what they should"),
     "inspect": ("inspect_shards", "show counts and lengths, or decode a document"),
     "merge": ("merge", "join several runs into one pair"),

@@ -31,7 +31,22 @@ _FORMATS = ("megatron", *ROW_FORMATS, "nanogpt", "llmc", "olmo", "nanotron")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --input PATH... --tokenizer NAME [--output-prefix PREFIX] [options]"
-    add = parser.add_argument_group("output").add_argument
+    main = parser.add_argument_group("the main job")
+    add = parser.add_argument_group("running").add_argument
+    add("--dry-run", action="store_true", help="show what would be read and its first documents; write nothing")
+    add("--overwrite", action="store_true", help="start afresh, and replace earlier output")
+    add("--incremental", action="store_true", help="add the input's new files to finished output, as new shards")
+    add("--workers", "--num-proc", type=int, metavar="N", help="cores to use (default: all)")
+    add_input_arguments(parser, main)
+
+    add = parser.add_argument_group("repairing text").add_argument
+    add("--ftfy", action="store_true", help="apply ftfy.fix_text first")
+    add("--ftfy-profile", choices=("default", "encoding"), help="encoding repairs mojibake only; implies --ftfy")
+    add_curation_arguments(parser)
+    add_tokenizer_arguments(parser, main)
+    add_chat_arguments(parser)
+
+    add = main.add_argument
     add("--output-prefix", metavar="PREFIX", help="a path or URL (default: the input's name, in this folder)")
     add(
         "--output-format",
@@ -40,19 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FORMAT",
         help=f"{', '.join(_FORMATS)} (default: megatron); with no --tokenizer, parquet and jsonl hold the text",
     )
-    add("--columns", nargs="+", default=[], metavar="KEY", help="for parquet and jsonl: more of the input's fields")
-    add("--overwrite", action="store_true", help="start afresh, and replace earlier output")
-    add("--incremental", action="store_true", help="add the input's new files to finished output, as new shards")
-    add("--dry-run", action="store_true", help="show what would be read and its first documents; write nothing")
-    add("--workers", "--num-proc", type=int, metavar="N", help="cores to use (default: all)")
-    add_input_arguments(parser)
-    add_tokenizer_arguments(parser)
-    add_chat_arguments(parser)
-
-    add = parser.add_argument_group("repairing text").add_argument
-    add("--ftfy", action="store_true", help="apply ftfy.fix_text first")
-    add("--ftfy-profile", choices=("default", "encoding"), help="encoding repairs mojibake only; implies --ftfy")
-    add_curation_arguments(parser)
 
     add = parser.add_argument_group("arranging for training, done in this order").add_argument
     add("--split", metavar="SHARES", help="train,valid,test, such as 98,1,1, by a hash of the text")
@@ -60,7 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="for --split and --shuffle (default: 0)")
     add("--pack", choices=("concat", "best-fit"), help="make rows of exactly --seq-length tokens")
     add("--seq-length", type=int, metavar="N", help="the length of a packed row")
-    add("--shard-size", metavar="TOKENS", help="write several pairs of at most this size, such as 100M")
+    add("--shard-size", metavar="TOKENS", help="write several shards of at most this size, such as 100M")
+    add("--columns", nargs="+", default=[], metavar="KEY", help="for parquet and jsonl: more of the input's fields")
 
     add = parser.add_argument_group("many machines").add_argument
     add("--executor", choices=("local", "ray"), default="local", help="where the work runs (default: local)")

@@ -19,9 +19,11 @@ def _token(text: str) -> str | int:
     return int(text) if text.isascii() and text.isdigit() else text
 
 
-def add_tokenizer_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("tokenizer").add_argument
-    add("--tokenizer", metavar="NAME", help=TOKENIZER_HELP)
+def add_tokenizer_arguments(parser: argparse.ArgumentParser, main: argparse._ArgumentGroup | None = None) -> None:
+    """`main` is a group that --help shows first, for --tokenizer itself."""
+    group = parser.add_argument_group("tokenizing")
+    (main or group).add_argument("--tokenizer", metavar="NAME", help=TOKENIZER_HELP)
+    add = group.add_argument
     add("--engine", choices=("auto", "reference"), default="auto", help="reference turns the fast engine off")
     add("--add-bos", action="store_true", help="start each sequence with BOS, unless the tokenizer does")
     add("--no-special-tokens", action="store_true", help="leave out what the tokenizer adds, such as [CLS] and [SEP]")
