@@ -5,25 +5,22 @@ from __future__ import annotations
 import copy
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
 from databundle.arrays.boxing import PICKLING_SHELVES, Shelf
-from databundle.arrays.cells import to_column
-from databundle.arrays.tokens import with_new_cells
 from databundle.base.errors import UsageError
-from databundle.base.terminal import counted, log
+from databundle.base.terminal import log
 from databundle.recipe import reading
 from databundle.recipe.recipe import Recipe
 from databundle.tables import conversions, display, saving, selection
-from databundle.tables.applying import Job, shows_bar, without_rows
-from databundle.tables.collator import Collator
+from databundle.tables.applying import without_rows
 from databundle.tables.columns import Column
-from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField, SetPerToken
+from databundle.tables.dataset_fields import FieldMethods
+from databundle.tables.dataset_functions import ApplyMethods
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import (
     MismatchError,
@@ -37,14 +34,11 @@ from databundle.tables.results import as_list
 from databundle.tables.table import Table, records, to_batches
 
 
-class DataSet:
+class DataSet(FieldMethods, ApplyMethods):
     """Made from a dict of equally long columns or a list of Instances. A cell may be any Python object."""
 
     def __init__(self, data: Mapping[str, Any] | Sequence[Mapping[str, Any]] | Recipe | None = None) -> None:
-        self._table = Table(data if isinstance(data, Recipe) else Recipe())
-        self._collator: Collator | None = None
-        self._vocabs: Mapping[str, Any] = {}  # Those of its bundle, for their pad ids.
-        self._padded: set[str] = set()  # The fields whose default pad the collator was told.
+        super().__init__(data if isinstance(data, Recipe) else Recipe())
         if isinstance(data, Mapping):
             columns = {checked_name(name): as_list(cells, f"The field {name!r}") for name, cells in data.items()}
             lengths = {name: len(cells) for name, cells in columns.items()}
@@ -60,14 +54,6 @@ class DataSet:
             raise WrongTypeError(
                 f"A DataSet takes a dict of columns or a list of Instances, not {type(data).__name__}."
             )
-
-    @property
-    def _recipe(self) -> Recipe:
-        return self._table.recipe
-
-    @_recipe.setter
-    def _recipe(self, recipe: Recipe) -> None:
-        self._table.recipe = recipe
 
     # Rows
 
@@ -174,173 +160,6 @@ class DataSet:
         self._table.recipe = recipe
         return self
 
-    # Fields
-
-    def __contains__(self, field_name: object) -> bool:
-        return field_name in self._table.fields()
-
-    def has_field(self, field_name: str) -> bool:
-        return field_name in self
-
-    def get_field(self, field_name: str) -> Column:
-        return Column(self._table, field_name)
-
-    def get_all_fields(self) -> dict[str, Column]:
-        return {name: self.get_field(name) for name in self._table.rows().fields}
-
-    def get_field_names(self) -> list[str]:
-        return sorted(self._table.fields())
-
-    def add_field(self, field_name: str, fields: Iterable[Any]) -> None:
-        """Add or replace a field. `fields` has a cell for each row."""
-        cells = as_list(fields, f"The field {checked_name(field_name)!r}")
-        rows, shelf = self._table.written_rows(), Shelf()
-        if not rows.fields:
-            batches = to_batches({field_name: cells}, shelf)
-        elif len(cells) == len(rows):
-            spans = zip(rows.batches, pairwise(rows.starts), strict=True)
-            batches = [with_new_cells(batch, field_name, to_column(cells[a:b], shelf)) for batch, (a, b) in spans]
-        else:
-            raise MismatchError(
-                f"The field {field_name!r} has {counted(len(cells), 'cell')}, for {counted(len(rows), 'row')}."
-            )
-        names = dict.fromkeys([*rows.fields, field_name])
-        self._table.recipe = rows.recipe.voiding([field_name]).holding(batches, names, shelf).noted()
-
-    def copy_field(self, field_name: str, new_field_name: str) -> Self:
-        return self._through(CopyField(field_name, new_field_name))
-
-    def rename_field(self, field_name: str, new_field_name: str) -> Self:
-        return self._through(RenameField(field_name, new_field_name))
-
-    def delete_field(self, field_name: str) -> Self:
-        return self._through(DeleteField(field_name))
-
-    def add_seq_len(self, field_name: str, new_field_name: str = "seq_len") -> Self:
-        return self._through(AddSeqLen(field_name, new_field_name))
-
-    def set_per_token(self, field_name: str, ids_field: str = "input_ids", pad_val: Any = 0) -> Self:
-        """Declare that a field has a value for each id, so that the pipes cut, pad and pack it with the ids."""
-        return self._through(SetPerToken(field_name, ids_field, pad_val))
-
-    def _through(self, stage: FieldStage) -> Self:
-        self._table.recipe = stage.applied_to(self._table)
-        self._follow(stage)
-        return self
-
-    def _follow(self, stage: FieldStage) -> None:
-        """Pad settings move and go with their field."""
-        if (self._collator or self._vocabs) and isinstance(stage, RenameField | DeleteField):
-            self.collator._move_field(stage.field_name, next(iter(stage.writes), None))
-
-    # Functions. With `lazy=True` there are no results yet, and each method returns the dataset.
-
-    def apply(
-        self,
-        func: Callable[[Any], Any],
-        new_field_name: str | None = None,
-        num_proc: int = 0,
-        progress_bar: str | None = "rich",
-        progress_desc: str = "",
-        *,
-        show_progress_bar: bool = True,
-        batched: bool = False,
-        lazy: bool = False,
-    ) -> Any:
-        """The results of `func(instance)`, which are also stored if `new_field_name` is given."""
-        show = shows_bar(progress_bar, show_progress_bar)
-        return self._run(Job(func, None, new_field_name, num_proc, batched, lazy, progress_desc, show))
-
-    def apply_field(
-        self,
-        func: Callable[[Any], Any],
-        field_name: str,
-        new_field_name: str | None = None,
-        num_proc: int = 0,
-        progress_desc: str | None = None,
-        progress_bar: str | None = "rich",
-        *,
-        show_progress_bar: bool = True,
-        batched: bool = False,
-        lazy: bool = False,
-    ) -> Any:
-        """The results of `func(cell)`, which are also stored if `new_field_name` is given."""
-        self._table.require(field_name)
-        show = shows_bar(progress_bar, show_progress_bar)
-        return self._run(Job(func, field_name, new_field_name, num_proc, batched, lazy, progress_desc, show))
-
-    def apply_more(
-        self,
-        func: Callable[[Any], Any],
-        modify_fields: bool = True,
-        num_proc: int = 0,
-        progress_desc: str = "",
-        progress_bar: str | None = "rich",
-        *,
-        show_progress_bar: bool = True,
-        batched: bool = False,
-        lazy: bool = False,
-    ) -> Any:
-        """`{field: results}`, where `func(instance)` returns a dict of fields."""
-        show = shows_bar(progress_bar, show_progress_bar)
-        return self._run(Job(func, None, None, num_proc, batched, lazy, progress_desc, show, True, modify_fields))
-
-    def apply_field_more(
-        self,
-        func: Callable[[Any], Any],
-        field_name: str,
-        modify_fields: bool = True,
-        num_proc: int = 0,
-        progress_desc: str | None = None,
-        progress_bar: str | None = "rich",
-        *,
-        show_progress_bar: bool = True,
-        batched: bool = False,
-        lazy: bool = False,
-    ) -> Any:
-        """`{field: results}`, where `func(cell)` returns a dict of fields."""
-        self._table.require(field_name)
-        show = shows_bar(progress_bar, show_progress_bar)
-        return self._run(Job(func, field_name, None, num_proc, batched, lazy, progress_desc, show, True, modify_fields))
-
-    def _run(self, job: Job) -> Any:
-        results = job.run({"": self._table})
-        if job.lazy:
-            return self
-        return results[""] if job.many else next(iter(results[""].values()))
-
-    # Batching
-
-    @property
-    def collator(self) -> Collator:
-        """Pads a list of rows, and ids with the pad id of their vocabulary unless `set_pad` says otherwise."""
-        if self._collator is None:
-            self._collator = Collator()
-        pads: dict[str, tuple[Any, str]]
-        pads = {name: (pad, "right") for name, vocab in self._vocabs.items() if (pad := _pad_id(vocab)) is not None}
-        for name, field in self._recipe.schema.items():
-            if isinstance(field.pad, Real):
-                pads[name] = field.pad, field.pad_side
-            elif field.parallel and isinstance(field.parallel.fill, Real):
-                pads[name] = field.parallel.fill, "right"
-        for name in self._padded | pads.keys():
-            self._collator.default_pad(name, *pads.get(name, (0, "right")))
-        self._padded = set(pads)
-        return self._collator
-
-    def set_pad(
-        self,
-        field_name: Hashable,
-        pad_val: Any = 0,
-        dtype: Any = None,
-        backend: str | None = None,
-        pad_fn: Callable[[list[Any]], Any] | None = None,
-    ) -> Collator:
-        return self.collator.set_pad(field_name, pad_val, dtype, backend, pad_fn)
-
-    def set_ignore(self, *field_names: Hashable) -> Collator:
-        return self.collator.set_ignore(*field_names)
-
     # In and out
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -405,12 +224,6 @@ class DataSet:
 
 class _OtherFieldsError(MismatchError, KeyError):
     """A row was assigned with other fields than the dataset has."""
-
-
-def _pad_id(vocab: Any) -> int | None:
-    """As Pad does, it takes the EOD id for a tokenizer without a pad token."""
-    pad_id: int | None = vocab.padding_idx
-    return getattr(vocab, "eod_id", None) if pad_id is None else pad_id
 
 
 def derived(dataset: DataSet, recipe: Recipe) -> DataSet:
