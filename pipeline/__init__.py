@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from databundle.run.writing import write, write_megatron
     from databundle.tables.bundle import DataBundle
     from databundle.tables.collator import Collator
+    from databundle.tables.columns import FieldArray
     from databundle.tables.dataset import DataSet
     from databundle.tables.instance import Instance
     from databundle.tokenizers import load_tokenizer
@@ -28,6 +29,7 @@ __all__ = [
     "DataBundle",
     "DataBundleError",
     "DataSet",
+    "FieldArray",
     "IndexedDataset",
     "Instance",
     "ResumableSampler",
@@ -51,6 +53,7 @@ _HOMES = {
     "DataBundle": "tables.bundle",
     "DataBundleError": "base.errors",
     "DataSet": "tables.dataset",
+    "FieldArray": "tables.columns",
     "IndexedDataset": "formats.megatron_reader",
     "Instance": "tables.instance",
     "ResumableSampler": "tools.sampler",

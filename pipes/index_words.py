@@ -12,7 +12,7 @@ from databundle.pipes.pipe import Pipe, add_step, having
 from databundle.recipe.recipe import recipe_of
 from databundle.tables.bundle import DataBundle
 from databundle.vocab.vocabulary import Vocabulary
-from databundle.vocab.words import IndexFields, count_words, split_words
+from databundle.vocab.words import IndexFields, check_has_words, count_words, split_words
 
 
 class IndexWords(Pipe):
@@ -20,6 +20,7 @@ class IndexWords(Pipe):
 
     `split=True` first cuts text at whitespace, as `str.split` does. For labels, pass `padding=None, unknown=None`.
     `count_on` names the splits to count; by default, those with "train" in their name.
+    `labels` gives the whole vocabulary in the order of its indexes, and then nothing is counted.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class IndexWords(Pipe):
         padding: Hashable | None = "<pad>",
         unknown: Hashable | None = "<unk>",
         count_on: str | Sequence[str] | None = None,
+        labels: Sequence[Hashable] | None = None,
         num_proc: int | None = None,
     ) -> None:
         self._field = field_name
@@ -47,6 +49,10 @@ class IndexWords(Pipe):
             "unknown": unknown,
         }
         Vocabulary(**self._settings)  # Refuses bad limits now.
+        self._labels = None if labels is None else list(Vocabulary.from_labels(labels).word2idx)
+        has_specials = padding not in ("<pad>", None) or unknown not in ("<unk>", None)
+        if labels is not None and (max_size or min_freq or count_on or has_specials):
+            raise UsageError("With labels, leave out max_size, min_freq, count_on, padding and unknown.")
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
         having(data_bundle, self._field)  # Refuses a field that no split has.
@@ -56,6 +62,10 @@ class IndexWords(Pipe):
                 f"If it holds words, call bundle.delete_vocab({self._field!r}) first."
             )
         recipes = {name: recipe_of(dataset) for name, dataset in data_bundle.datasets.items()}
+        if self._labels is not None:
+            for recipe in recipes.values():
+                check_has_words(recipe, [self._field])
+            return self._index(data_bundle, Vocabulary.from_labels(self._labels))
         splits = [name for name, recipe in recipes.items() if self._field in recipe.fields()]
         counted = [name for name in splits if "train" in name] if self._count_on is None else self._count_on
         if not counted or not set(counted) <= set(splits):
@@ -74,7 +84,8 @@ class IndexWords(Pipe):
 
     def _arguments(self) -> dict[str, Any]:
         fields = {"field_name": self._field, "new_field_name": self._new_field}
-        return {**fields, "split": self._split, **self._settings, "count_on": self._count_on}
+        labels = {} if self._labels is None else {"labels": self._labels}
+        return {**fields, "split": self._split, **self._settings, "count_on": self._count_on, **labels}
 
     def __repr__(self) -> str:
         return f"IndexWords({self._field!r}, {self._new_field!r})"

@@ -22,13 +22,14 @@ PER_TOKEN: Mapping[str, Any] = {
     "word_ids": None,
 }
 DECLARED = "declared"
+TAGS = "tags"  # Labels that are no tokens, and so say nothing of an EOD.
 
 
 class Parallel(NamedTuple):
     """A field has a value for each id of another, and is cut, filled and packed with it."""
 
     ids: str
-    role: str  # A key of PER_TOKEN, or DECLARED.
+    role: str  # A key of PER_TOKEN, DECLARED or TAGS.
     fill: Any
 
     @classmethod
@@ -53,16 +54,22 @@ class Field:
     # The promises. A function that rewrites the field voids them.
     head: tuple[int, ...] = ()  # Special ids at the start of every sequence.
     tail: tuple[int, ...] = ()  # Special ids at the end of every sequence.
+    middle: tuple[int, ...] | None = None  # Special ids between the two texts of a pair; None if it is no pair.
     eod: int | None = None  # The id that ends every document, before any padding.
     eod_appended: bool = False  # True if the EOD follows `tail` in a document's last sequence; false if it is in it.
     limit: Limit | None = None
     pad: int | None = None  # The id that the rows were padded with.
     pad_side: str = "right"
     packed_length: int | None = None
+    replaced_words: bool = False  # Whether a vocabulary's indexes have taken the place of its words.
 
     @property
     def holds_ids(self) -> bool:
         return self.kind in (IDS, OTHER_IDS)
+
+    @property
+    def template_length(self) -> int:
+        return len(self.head) + len(self.middle or ()) + len(self.tail)
 
     def voided(self) -> Field:
         parallel = _if_declared(self.parallel)

@@ -26,6 +26,7 @@ from databundle.recipe import reading
 from databundle.recipe.passes import in_user_function
 from databundle.recipe.recipe import Recipe
 from databundle.recipe.steps import Stage
+from databundle.tables.binding import bound
 from databundle.tables.display import head
 from databundle.tables.field_stages import blame
 from databundle.tables.instance import Instance
@@ -223,7 +224,7 @@ class Job:
         return {split: results[table] for split, table in tables.items()}
 
     def _staged(self, table: Table, split: str) -> Recipe:
-        call = self._call
+        call = replace(self._call, func=bound(self.func))
         if call.writes is None:
             sample = head(table.recipe, 1) or next(filter(None, reading.batches(table.recipe)), None)
             first = [Batch(sample.rows[:1])] if sample else []

@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, Self
 
 from databundle.base.terminal import log, printable
-from databundle.recipe.recipe import recipe_of
-from databundle.tables import display, saving
-from databundle.tables.applying import without_rows
+from databundle.recipe.recipe import Recipe, recipe_of
+from databundle.tables import display, saving, verbs
 from databundle.tables.bundle_functions import BundleApplyMethods
 from databundle.tables.collator import Collator
 from databundle.tables.dataset import DataSet, derived
 from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField, SetPerToken
+from databundle.tables.html_table import as_html, escaped
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import MissingError, check_type
 from databundle.tables.table import change_all, distinct, read_together
@@ -143,12 +143,47 @@ class DataBundle(BundleApplyMethods):
     def drop(self, func: Callable[[Instance], Any], inplace: bool = True) -> DataBundle:
         """Remove the rows for which `func` is true. A new bundle shares the vocabularies."""
         read_together(self._tables())
-        if inplace:
-            change_all(self._tables(), partial(without_rows, func))
-            return self
-        recipes = {table: without_rows(func, table, split) for table, split in distinct(self._tables()).items()}
-        kept = {name: derived(dataset, recipes[dataset._table]) for name, dataset in self.datasets.items()}
-        return DataBundle(dict(self.vocabs), kept)
+        change = partial(verbs.filtered, func, keep=False)
+        if not inplace:
+            return self._derived(change)
+        change_all(self._tables(), change)
+        return self
+
+    def filter(self, func: Callable[[Instance], Any], *, num_proc: int = 0) -> DataBundle:
+        """A new bundle of the rows for which `func` is true."""
+        read_together(self._tables())
+        return self._derived(partial(verbs.filtered, func, keep=True, num_proc=num_proc))
+
+    def sort(self, field_name: str, *, reverse: bool = False) -> DataBundle:
+        """A new bundle, in which the splits that have the field are sorted by it."""
+        having = self._having(field_name, True)
+        read_together(having)
+        return self._derived(
+            lambda table, split: verbs.sorted_by(table, field_name, reverse) if split in having else table.recipe
+        )
+
+    def shuffle(self, seed: int | None = None) -> DataBundle:
+        """A new bundle, in which each split is shuffled."""
+        chosen = verbs.checked_seed(seed)
+        return self._derived(lambda table, _: verbs.shuffled(table, chosen))
+
+    def head(self, n: int = 5) -> DataBundle:
+        """A new bundle of up to `n` first rows of each split."""
+        return self._derived(lambda table, _: verbs.head(table, n))
+
+    def copy(self) -> DataBundle:
+        """A bundle that changes apart from this one, vocabularies included. No row is read or copied."""
+        twins = {id(vocab): _copied(vocab) for vocab in self.vocabs.values()}
+        vocabs = {name: twins[id(vocab)] for name, vocab in self.vocabs.items()}
+        return DataBundle(vocabs, self._derived(lambda table, _: table.recipe).datasets)
+
+    def _derived(self, change: Callable[[Table, str], Recipe]) -> DataBundle:
+        """A new bundle that shares the vocabularies. A dataset with several names is still one."""
+        twins = {
+            table: derived(self.datasets[split], change(table, split))
+            for table, split in distinct(self._tables()).items()
+        }
+        return DataBundle(dict(self.vocabs), {name: twins[table] for name, table in self._tables().items()})
 
     # Batching
 
@@ -221,15 +256,24 @@ class DataBundle(BundleApplyMethods):
 
     def _repr_html_(self) -> str:
         splits = (
-            f"<p><b>{display.escaped(name)}</b> has {display.row_count(table)} instances.</p>"
-            + display.dataset_html(table)
+            f"<p><b>{escaped(name)}</b> has {display.row_count(table)} instances.</p>"
+            + display.dataset_html(table, self.vocabs)
             for name, table in self._tables().items()
         )
         vocabs = (
-            f"<p>The vocab of <b>{display.escaped(name)}</b> has {len(vocab)} entries.</p>"
+            f"<p>The vocab of <b>{escaped(name)}</b> has {len(vocab)} entries.</p>"
             for name, vocab in self.vocabs.items()
         )
-        return display.as_html("".join([*splits, *vocabs]))
+        return as_html("".join([*splits, *vocabs]))
+
+
+def _copied(vocab: Vocabulary) -> Vocabulary:
+    """Words never change, so only their tables are copied."""
+    twin = copy.copy(vocab)
+    vars(twin).update(
+        {name: value.copy() for name, value in vars(twin).items() if isinstance(value, dict | set | list)}
+    )
+    return twin
 
 
 def _look_up(members: dict[str, Any], name: str | None, kind: str) -> Any:

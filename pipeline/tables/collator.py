@@ -137,14 +137,16 @@ class Collator:
                     f"set_pad was called for {_name(key)!r}, but the samples have only {list(rows[0])}. "
                     "Mend the name, or cancel the setting with set_ignore."
                 )
-        collated = self._collate(rows, (), backend)
+        collated = self._collate(rows, (), backend, descends=isinstance(samples[0], Mapping))
         if isinstance(samples[0], Mapping):
             if DOCUMENT_LENGTHS in rows[0] and backend:
                 collated |= self._boundaries(rows, backend)
             return collated
         return list(collated.values()) if _is_sequence(samples[0]) else collated.get(_SINGLE)
 
-    def _collate(self, rows: Sequence[Mapping[Any, Any]], parent: Key, backend: str | None) -> dict[Any, Any]:
+    def _collate(
+        self, rows: Sequence[Mapping[Any, Any]], parent: Key, backend: str | None, *, descends: bool = True
+    ) -> dict[Any, Any]:
         collated = {}
         for name in dict.fromkeys(name for row in rows for name in row):
             if (key := (*parent, name)) in self._ignored:
@@ -154,7 +156,9 @@ class Collator:
                     f"Sample {lacking[0]} of the batch lacks {_name(key)!r}. Add it, or leave it out with set_ignore."
                 )
             cells = [row[name] for row in rows]
-            if key not in self._settings and all(isinstance(cell, Mapping) for cell in cells):
+            # As in fastNLP, dicts in samples that are lists stay whole, unless a setting names a part of them.
+            opens = descends or any(_inside(other, key) for other in (*self._settings, *self._ignored))
+            if opens and key not in self._settings and all(isinstance(cell, Mapping) for cell in cells):
                 collated[name] = self._collate(cells, key, backend)
             else:
                 collated[name] = self._pad(key, cells, backend)

@@ -1,27 +1,52 @@
-"""One field of a dataset, through which it can be changed."""
+"""One field, by itself or of a dataset, which can be changed through it."""
 
 from __future__ import annotations
 
 import builtins
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self, SupportsIndex
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 
+from databundle.arrays.boxing import Shelf
+from databundle.base.errors import InputError, UsageError
+from databundle.recipe.recipe import Recipe
 from databundle.tables.applying import Job
-from databundle.tables.results import Cells
-from databundle.tables.table import Table
+from databundle.tables.refusals import checked_name
+from databundle.tables.results import Cells, as_list
+from databundle.tables.table import Table, to_batches
+
+_TRUE = ("true", "t", "yes", "y")
+_FALSE = ("false", "f", "no", "n", "")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)")
 
 
-class Column(Cells):
-    """What `dataset[name]` gives. Changes made through it reach the dataset."""
+class FieldArray(Cells):
+    """A named column of cells, as in fastNLP. `DataSet.add_fieldarray` copies one into a dataset."""
 
-    def __init__(self, table: Table, name: str) -> None:
+    def __init__(self, name: str, content: Iterable[Any]) -> None:
+        cells, shelf = as_list(content, f"The field {checked_name(name)!r}"), Shelf()
+        self._show(Table(Recipe().holding(to_batches({name: cells}, shelf), [name], shelf)), name)
+
+    def _show(self, table: Table, name: str) -> None:
         table.require(name)
         super().__init__(table.rows(), name)
         self._table = table
+
+    def append(self, val: Any) -> None:
+        self._table.append({self.name: val})
+        self._rows = self._table.rows()
+
+    def pop(self, index: SupportsIndex) -> None:
+        cells = self.content
+        del cells[self._rows.position(index)]
+        self._show(FieldArray(self.name, cells)._table, self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FieldArray, (self.name, self.content)
 
     def get(self, indices: Any) -> Any:
         return self[indices]
@@ -51,7 +76,8 @@ class Column(Cells):
         return self._converted(float, inplace)
 
     def bool(self, inplace: builtins.bool = True) -> Self | Cells:
-        return self._converted(bool, inplace)
+        """Text is read for what it says, so "False", "no" and "0" are false."""
+        return self._converted(_truth, inplace)
 
     def _converted(self, convert: Callable[[Any], Any], inplace: builtins.bool) -> Self | Cells:
         def each(cell: Any) -> Any:
@@ -63,6 +89,35 @@ class Column(Cells):
             return results
         self._rows = self._table.rows()
         return self
+
+
+class Column(FieldArray):
+    """What `dataset[name]` gives. Changes made through it reach the dataset."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._show(table, name)
+
+    def append(self, val: Any) -> NoReturn:
+        raise UsageError("One field of a dataset cannot grow alone. Use dataset.append(row).")
+
+    def pop(self, index: SupportsIndex) -> NoReturn:
+        raise UsageError("One field of a dataset cannot shrink alone. Use dataset.delete_instance(index).")
+
+    __reduce__ = Cells.__reduce__
+
+
+def _truth(cell: Any) -> bool:
+    if not isinstance(cell, str):
+        return bool(cell)
+    word = cell.strip().lower()
+    if word in _TRUE or word in _FALSE:
+        return word in _TRUE
+    if not _NUMBER.fullmatch(word):
+        raise InputError(
+            f"The text {cell[:40]!r} says neither true nor false. "
+            "Use apply_field with a function that decides, such as `bool` for any text that is not empty."
+        )
+    return float(word) != 0
 
 
 def _leaves(cells: Iterable[Any]) -> Iterator[Any]:

@@ -6,21 +6,23 @@ import copy
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
+import numpy.typing as npt
 
 from databundle.arrays.boxing import PICKLING_SHELVES, Shelf
 from databundle.base.errors import UsageError
 from databundle.base.terminal import log
 from databundle.recipe import reading
 from databundle.recipe.recipe import Recipe
-from databundle.tables import conversions, display, saving, selection
-from databundle.tables.applying import without_rows
+from databundle.tables import conversions, display, saving, selection, verbs
 from databundle.tables.columns import Column
 from databundle.tables.dataset_fields import FieldMethods
 from databundle.tables.dataset_functions import ApplyMethods
+from databundle.tables.html_table import as_html
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import (
     MismatchError,
@@ -30,7 +32,7 @@ from databundle.tables.refusals import (
     check_type,
     checked_name,
 )
-from databundle.tables.results import as_list
+from databundle.tables.results import Cells, as_list
 from databundle.tables.table import Table, records, to_batches
 
 
@@ -71,20 +73,28 @@ class DataSet(FieldMethods, ApplyMethods):
     @overload
     def __getitem__(self, index: str) -> Column: ...
     @overload
-    def __getitem__(self, index: SupportsIndex) -> Instance: ...
+    def __getitem__(self, index: slice | list[int] | list[bool] | list[str] | Cells) -> DataSet: ...
     @overload
-    def __getitem__(self, index: slice | list[int]) -> DataSet: ...
+    def __getitem__(self, index: npt.NDArray[Any]) -> DataSet: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Instance: ...
     def __getitem__(self, index: Any) -> Column | Instance | DataSet:
         if isinstance(index, str):
             return self.get_field(index)
+        if isinstance(index, list) and index and all(isinstance(name, str) for name in index):
+            return self._with_only(index)
+        if isinstance(index, Cells):
+            index = index.content
         if isinstance(index, slice | list | range) or getattr(index, "ndim", 0) > 0:
-            return derived(self, self._selected(index))
-        if not hasattr(index, "__index__"):
+            return derived(self, selection.selected(self._table.written_rows(), index))
+        if not (hasattr(index, "__index__") or isinstance(index, np.bool_)):
             raise MissingError(
-                f"A DataSet is indexed by a field name, a row, a slice or a list of rows, not {index!r}."
+                f"A DataSet is indexed by a field name, a row, a list of either, a slice or a mask, not {index!r}."
             )
         rows = self._table.rows()
-        return Instance(**rows.read(index, rows.fields))
+        instance = Instance(**rows.read(index, rows.fields))
+        instance._vocabs = self._vocabs
+        return instance
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Instance]:
         """How a torch DataLoader asks for a batch."""
@@ -93,18 +103,15 @@ class DataSet(FieldMethods, ApplyMethods):
         rows = self._table.rows()
         return [Instance(**rows.read(index, rows.fields)) for index in indices]
 
-    def _selected(self, index: Any) -> Recipe:
-        rows = self._table.written_rows()
-        if isinstance(index, slice):
-            index = range(len(rows))[index]
-            if index.step == 1:
-                return selection.sliced(rows, index.start, index.stop)
-        positions = np.asarray(index)
-        if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
-            raise WrongTypeError("A list of rows must hold whole numbers only. To filter by a condition, use drop.")
-        for extreme in (positions.min(), positions.max()) if positions.size else ():
-            rows.position(extreme)
-        return selection.taken(rows, positions.astype(np.int64) % max(len(rows), 1))
+    def _with_only(self, names: list[str]) -> DataSet:
+        for name in names:
+            self._table.require(name)
+        twin = copy.copy(self)
+        for name in self._table.fields():
+            if name not in names:
+                twin.delete_field(name)
+        twin._recipe = replace(twin._recipe, schema={name: twin._recipe.schema[name] for name in names})
+        return twin
 
     def __setitem__(self, index: SupportsIndex, instance: Mapping[str, Any]) -> None:
         if isinstance(index, str):
@@ -128,10 +135,30 @@ class DataSet(FieldMethods, ApplyMethods):
 
     def drop(self, func: Callable[[Instance], Any], inplace: bool = True) -> DataSet:
         """Remove the rows for which `func` is true."""
-        return self._becoming(without_rows(func, self._table), inplace)
+        return self._becoming(verbs.filtered(func, self._table, keep=False), inplace)
 
-    def split(self, ratio: float, shuffle: bool = True) -> tuple[DataSet, DataSet]:
-        """Two datasets, of which the first has `int(ratio * len(self))` rows. NumPy's global generator shuffles."""
+    def filter(self, func: Callable[[Instance], Any], *, num_proc: int = 0) -> DataSet:
+        """A new dataset of the rows for which `func` is true."""
+        return derived(self, verbs.filtered(func, self._table, keep=True, num_proc=num_proc))
+
+    def sort(self, field_name: str, *, reverse: bool = False) -> DataSet:
+        """A new dataset in the order of a field. Equal rows keep their order, and NaN and None come last."""
+        return derived(self, verbs.sorted_by(self._table, field_name, reverse))
+
+    def shuffle(self, seed: int | None = None) -> DataSet:
+        """A new dataset in the order that the pipe Shuffle gives. Without a seed, NumPy's global generator picks one."""
+        return derived(self, verbs.shuffled(self._table, verbs.checked_seed(seed)))
+
+    def sample(self, n: int, seed: int | None = None) -> DataSet:
+        """A new dataset of the first `n` rows of `shuffle(seed)`."""
+        return derived(self, verbs.sampled(self._table, n, verbs.checked_seed(seed)))
+
+    def head(self, n: int = 5) -> DataSet:
+        """A new dataset of up to `n` first rows. It stops reading when it has them."""
+        return derived(self, verbs.head(self._table, n))
+
+    def split(self, ratio: float, shuffle: bool = True, *, seed: int | None = None) -> tuple[DataSet, DataSet]:
+        """Two datasets, the first with `int(ratio * len(self))` rows. Without a seed, NumPy's generator shuffles."""
         if not isinstance(ratio, Real) or not 0 < ratio < 1:
             raise WrongTypeError(f"ratio must be a float between 0 and 1, not {ratio!r}.")
         if (length := len(self._table.rows())) < 2:
@@ -140,8 +167,10 @@ class DataSet(FieldMethods, ApplyMethods):
             raise NoRowError(f"A ratio of {ratio} takes none of the {length} rows. Raise it.")
         if not shuffle:
             return self[:count], self[count:]
-        order = np.random.permutation(length)
-        return derived(self, self._selected(order[:count])), derived(self, self._selected(order[count:]))
+        order = (
+            np.random.permutation(length) if seed is None else verbs.shuffled_order(length, verbs.checked_seed(seed))
+        )
+        return self[order[:count]], self[order[count:]]
 
     def concat(self, dataset: DataSet, inplace: bool = True, field_mapping: Mapping[str, str] | None = None) -> DataSet:
         """Add the rows of `dataset`, whose field names `field_mapping` maps to ours. Its other fields are left out."""
@@ -204,10 +233,10 @@ class DataSet(FieldMethods, ApplyMethods):
         conversions.to_csv(rows.batches, rows.fields, path, escape_formulas)
 
     def __repr__(self) -> str:
-        return display.dataset_text(self._table)
+        return display.dataset_text(self._table, self._vocabs)
 
     def _repr_html_(self) -> str:
-        return display.as_html(display.dataset_html(self._table))
+        return as_html(display.dataset_html(self._table, self._vocabs))
 
     def __copy__(self) -> DataSet:
         return derived(self, self._table.recipe)

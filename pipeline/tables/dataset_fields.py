@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import pairwise
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, Self
 
 from databundle.arrays.boxing import Shelf
@@ -13,7 +14,7 @@ from databundle.arrays.tokens import with_new_cells
 from databundle.base.terminal import counted
 from databundle.recipe.recipe import Recipe
 from databundle.tables.collator import Collator
-from databundle.tables.columns import Column
+from databundle.tables.columns import Column, FieldArray
 from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField, SetPerToken
 from databundle.tables.refusals import (
     MismatchError,
@@ -27,7 +28,7 @@ class FieldMethods:
     def __init__(self, recipe: Recipe) -> None:
         self._table = Table(recipe)
         self._collator: Collator | None = None
-        self._vocabs: Mapping[str, Any] = {}  # Those of its bundle, for their pad ids.
+        self._vocabs: Mapping[str, Any] = {}  # Those of its bundle, for their pad ids and tokens.
         self._padded: set[str] = set()  # The fields whose default pad the collator was told.
 
     @property
@@ -52,6 +53,11 @@ class FieldMethods:
     def get_all_fields(self) -> dict[str, Column]:
         return {name: self.get_field(name) for name in self._table.rows().fields}
 
+    @property
+    def field_arrays(self) -> Mapping[str, Column]:
+        """Read-only, since a column put into a copy of the dict would be lost silently."""
+        return MappingProxyType(self.get_all_fields())
+
     def get_field_names(self) -> list[str]:
         return sorted(self._table.fields())
 
@@ -70,6 +76,11 @@ class FieldMethods:
             )
         names = dict.fromkeys([*rows.fields, field_name])
         self._table.recipe = rows.recipe.voiding([field_name]).holding(batches, names, shelf).noted()
+
+    def add_fieldarray(self, field_name: str, fieldarray: FieldArray) -> None:
+        """Add or replace a field, with a copy of the cells."""
+        check_type(fieldarray, FieldArray, "For a list, use add_field.")
+        self.add_field(field_name, fieldarray)
 
     def copy_field(self, field_name: str, new_field_name: str) -> Self:
         return self._through(CopyField(field_name, new_field_name))

@@ -1,7 +1,6 @@
 """Bundles and datasets as text and as HTML. Showing one never starts a long job."""
 
-import html
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from databundle.arrays.batch import Batch
@@ -11,8 +10,9 @@ from databundle.recipe import reading
 from databundle.recipe.moves import Sharding
 from databundle.recipe.recipe import Recipe
 from databundle.recipe.steps import Stage
+from databundle.tables.html_table import escaped, html_table
 from databundle.tables.table import Table, records
-from databundle.tables.text_table import grid_of, text_table
+from databundle.tables.text_table import text_table
 
 _SHOWN_ROWS = 5
 _CHEAP_BYTES = 1 << 20
@@ -56,26 +56,11 @@ def _preview(table: Table) -> tuple[list[str], list[dict[str, Any]], str]:
     return names, rows, "" if count == str(len(rows)) else f"{len(rows)} of {count} rows"
 
 
-def dataset_text(table: Table) -> str:
+def dataset_text(table: Table, vocabs: Mapping[str, Any]) -> str:
     names, rows, footer = _preview(table)
-    return f"{text_table(names, rows)}\n{printable(footer)}".rstrip()
+    return f"{text_table(names, rows, vocabs)}\n{printable(footer)}".rstrip()
 
 
-def escaped(text: object) -> str:
-    # Jupyter typesets what stands between dollar signs unless the element forbids it, which `as_html` does.
-    return html.escape(printable(str(text)))
-
-
-def as_html(content: str) -> str:
-    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
-
-
-def dataset_html(table: Table) -> str:
+def dataset_html(table: Table, vocabs: Mapping[str, Any]) -> str:
     names, rows, footer = _preview(table)
-    header, *body = grid_of(names, rows)
-
-    def line(tag: str, texts: Sequence[str]) -> str:
-        return "<tr>" + "".join(f'<{tag} style="text-align:left">{escaped(text)}</{tag}>' for text in texts) + "</tr>"
-
-    cells = "".join(line("td", texts) for texts in body)
-    return f"<table><thead>{line('th', header)}</thead><tbody>{cells}</tbody></table><p>{escaped(footer)}</p>"
+    return f"{html_table(names, rows, vocabs)}<p>{escaped(footer)}</p>"

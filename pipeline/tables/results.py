@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -10,11 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.cells import to_cells
+from databundle.base.terminal import printable
+from databundle.tables.cell_text import item_text
+from databundle.tables.comparing import compared
 from databundle.tables.refusals import WrongTypeError
 from databundle.tables.snapshots import snapshot
 from databundle.tables.table import Rows
 
-_SHOWN_CELLS = 100
+_SHOWN_CELLS = 10
+_CELL_WIDTH = 60
 
 
 def as_list(cells: Any, what: str) -> list[Any]:
@@ -28,7 +33,7 @@ def as_list(cells: Any, what: str) -> list[Any]:
 
 
 class Cells(Sequence[Any]):
-    """Compares equal to a list of the same cells."""
+    """Compared with a list it gives one bool, and with a scalar a NumPy array of a bool for each row."""
 
     def __init__(self, rows: Rows, name: str) -> None:
         self._rows = rows
@@ -48,14 +53,35 @@ class Cells(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             index = range(len(self))[index]
+        if isinstance(index, Cells):
+            index = index.content
         if isinstance(index, list | range) or np.ndim(index):
-            return [self._rows.read(row, [self.name])[self.name] for row in index]
+            chosen = self._rows.chosen(index)
+            rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+            return [self._rows.read(row, [self.name])[self.name] for row in rows.tolist()]
         return self._rows.read(index, [self.name])[self.name]
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Any:
         if not isinstance(other, list | Cells):
-            return NotImplemented
+            return compared(self._rows, self.name, operator.eq, other)
         return len(self) == len(other) and all(a is b or a == b for a, b in zip(self, other, strict=True))
+
+    def __ne__(self, other: object) -> Any:
+        if not isinstance(other, list | Cells):
+            return compared(self._rows, self.name, operator.ne, other)
+        return not self.__eq__(other)
+
+    def __lt__(self, other: object) -> Any:
+        return compared(self._rows, self.name, operator.lt, other)
+
+    def __le__(self, other: object) -> Any:
+        return compared(self._rows, self.name, operator.le, other)
+
+    def __gt__(self, other: object) -> Any:
+        return compared(self._rows, self.name, operator.gt, other)
+
+    def __ge__(self, other: object) -> Any:
+        return compared(self._rows, self.name, operator.ge, other)
 
     def __add__(self, other: Iterable[Any]) -> list[Any]:
         return [*self, *other]
@@ -67,5 +93,8 @@ class Cells(Sequence[Any]):
         return list, (self.content,)
 
     def __repr__(self) -> str:
-        shown = repr(list(islice(self, _SHOWN_CELLS)))
-        return shown if len(self) <= _SHOWN_CELLS else f"{shown[:-1]}, ... {len(self) - _SHOWN_CELLS:,} more]"
+        texts = (printable(item_text(cell, _CELL_WIDTH)) for cell in islice(self, _SHOWN_CELLS))
+        shown = [text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..." for text in texts]
+        if len(self) > _SHOWN_CELLS:
+            shown.append(f"... {len(self) - _SHOWN_CELLS:,} more")
+        return f"[{', '.join(shown)}]"

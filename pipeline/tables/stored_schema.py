@@ -24,6 +24,7 @@ def _encoded(field: Field) -> dict[str, Any]:
         "train_on": field.train_on,
         "limit": limit and [limit.max_length, limit.keep],
         "packed_length": field.packed_length,
+        "replaced_words": field.replaced_words,
     }
     return {
         "kind": field.kind,
@@ -34,6 +35,7 @@ def _encoded(field: Field) -> dict[str, Any]:
         "eod_appended": field.eod_appended,
         "pad": field.pad,
         "pad_side": field.pad_side,
+        **({} if field.middle is None else {"middle": field.middle}),
         **{name: value for name, value in optional.items() if value},
     }
 
@@ -56,12 +58,14 @@ def _decoded(stored: Mapping[str, Any]) -> Field:
         train_on=stored.get("train_on"),
         head=tuple(stored["head"]),
         tail=tuple(stored["tail"]),
+        middle=tuple(stored["middle"]) if "middle" in stored else None,
         eod=stored["eod"],
         eod_appended=stored["eod_appended"],
         limit=Limit(*stored["limit"]) if "limit" in stored else None,
         pad=stored["pad"],
         pad_side=stored["pad_side"],
         packed_length=stored.get("packed_length"),
+        replaced_words=stored.get("replaced_words", False),
     )
 
 

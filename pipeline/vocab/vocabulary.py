@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import count, filterfalse, islice
+from dataclasses import replace
+from itertools import chain, count, filterfalse, islice
 from typing import IO, Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from databundle.recipe import reading
 from databundle.recipe.recipe import HasRecipe, Recipe, recipe_of, set_recipe
 from databundle.vocab import vocabulary_file
 from databundle.vocab.vocabulary_file import Stored
-from databundle.vocab.words import IndexFields, count_words, not_in_vocabulary
+from databundle.vocab.words import IndexFields, check_has_words, count_words, not_in_vocabulary
 
 
 class Vocabulary:
@@ -41,6 +42,18 @@ class Vocabulary:
         self.padding = padding
         self.unknown = unknown
         self._reset()
+
+    @staticmethod
+    def from_labels(labels: Iterable[Hashable]) -> Vocabulary:
+        """Each label's index is its place among `labels`. There is no padding and no unknown word."""
+        if isinstance(labels, str | bytes | set | frozenset | Mapping) or not isinstance(labels, Iterable):
+            raise UsageError(f"Give the labels as a list, in the order of their indexes, not {type(labels).__name__}.")
+        listed = [label.item() if isinstance(label, np.generic) else label for label in labels]
+        if twice := [label for label, times in Counter(listed).items() if times > 1]:
+            raise UsageError(f"The label {twice[0]!r} is listed more than once. List each label once.")
+        vocab = Vocabulary(padding=None, unknown=None)
+        vocab._word2idx = dict(zip(listed, count()))
+        return vocab.build_vocab()
 
     def _reset(self) -> None:
         self.word_count: Counter[Any] = Counter()
@@ -131,7 +144,7 @@ class Vocabulary:
         return iter(self.word2idx.items())
 
     def __repr__(self) -> str:
-        return f"Vocabulary({list(islice(self.word_count, 5))}...)"
+        return f"Vocabulary({list(islice(self.word_count or self._word2idx or (), 5))}...)"
 
     def has_word(self, w: Hashable) -> bool:
         return w in self
@@ -168,12 +181,18 @@ class Vocabulary:
         new_fields = fields if new_field_name is None else _names(new_field_name)
         if len(fields) != len(new_fields):
             raise UsageError(f"Give one new field name for each of {fields}, not {new_fields}.")
-        stage = IndexFields(self.word2idx, self.unknown_idx, dict(zip(new_fields, fields, strict=True)))
-        pending = [recipe.then(stage) for recipe in _recipes(datasets, fields)]
+        recipes = _recipes(datasets, fields)
+        for recipe in recipes:
+            check_has_words(recipe, fields)
+        only_text = set(map(type, chain(self.word_count, self.word2idx))) <= {str, np.str_}
+        sources = dict(zip(new_fields, fields, strict=True))
+        stage = IndexFields(self.word2idx, self.unknown_idx, sources, only_text=only_text)
+        pending = [recipe.then(stage) for recipe in recipes]
         reading.keep_shared(pending)
         indexed = [each.holding(reading.kept_batches(each), each.schema) for each in pending]
         for dataset, recipe in zip(datasets, indexed, strict=True):
-            set_recipe(dataset, recipe)
+            gone = {name: replace(recipe.schema[name], replaced_words=True) for name in new_fields if name in fields}
+            set_recipe(dataset, recipe.knowing(gone))
         return self
 
     def save(self, filepath: str | os.PathLike[str] | IO[str]) -> None:

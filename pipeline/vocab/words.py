@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from databundle.arrays.batch import Batch
 from databundle.arrays.cells import to_cells, to_column
 from databundle.arrays.ids import Offsets, is_list, unnest
-from databundle.base.errors import InputError, RowError
+from databundle.base.errors import InputError, RowError, UsageError
 from databundle.base.settings import batch_bytes
 from databundle.execution.choice import choose
 from databundle.recipe import reading
@@ -40,7 +40,20 @@ class _TooDeepError(InputError, RuntimeError):
 
 
 def not_in_vocabulary(word: Any) -> InputError:
-    return InputError(f"{word!r} is not in the vocabulary, which has no unknown word. Count it too, or set `unknown`.")
+    return InputError(
+        f"{word!r} is not in the vocabulary, which has no unknown word. "
+        "Count it too, list it among the labels, or set `unknown`."
+    )
+
+
+def check_has_words(recipe: Recipe, fields: Iterable[str]) -> None:
+    """Refuses what a notebook's cell does when it is run again."""
+    for name in fields:
+        if name in recipe.schema and recipe.schema[name].replaced_words:
+            raise UsageError(
+                f"{name!r} is indexed already, and its words are gone. Load the data again to index it anew. "
+                "With new_field_name the words are kept, and indexing can be repeated."
+            )
 
 
 @dataclass(frozen=True)
@@ -187,6 +200,7 @@ def count_words(
     """How often each word occurs, in the order first seen."""
     tally = _Tally()
     for recipe in recipes:
+        check_has_words(recipe, fields)
         rows_before = 0
         batches = filter(len, reading.batches(recipe, workers))
         # Pending stages have threads and processes of their own.
@@ -204,7 +218,10 @@ def count_words(
 class IndexFields(Stage):
     """Looks words up in a table. `sources` maps each field to write to the field that it is made from."""
 
-    def __init__(self, table: Mapping[Any, int], unknown: int | None, sources: Mapping[str, str]) -> None:
+    def __init__(
+        self, table: Mapping[Any, int], unknown: int | None, sources: Mapping[str, str], *, only_text: bool = False
+    ) -> None:
+        self._only_text = only_text  # Whether all the words ever counted were text.
         self._table = table
         self._unknown = unknown
         self._sources = sources
@@ -220,6 +237,9 @@ class IndexFields(Stage):
 
     def indexed(self, column: pa.Array) -> pa.Array:
         flat = _Flat.of(column)
+        if self._only_text and flat and pa.types.is_integer(flat.words.type):
+            problem = "The field holds numbers, and the vocabulary only text, so every word would be unknown."
+            raise RowError(0, InputError(f"{problem} If it is indexed already, leave it. Else convert it with str."))
         # The plain path also finds the row to blame for a word with no index.
         if flat is None or (indexes := self._look_up(flat.words)).min(initial=0) < 0:
             return to_column(list(_map_rows([column], self._index)))
