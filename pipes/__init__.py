@@ -1,5 +1,6 @@
 """Transformations of a DataBundle, usable alone or chained with `|`."""
 
+from databundle.pipes.align_labels import AlignLabels
 from databundle.pipes.append_eod import AppendEOD
 from databundle.pipes.chat.pipe import TokenizeChat
 from databundle.pipes.decontaminate.pipe import Decontaminate
@@ -26,6 +27,7 @@ from databundle.pipes.truncate import Truncate
 from databundle.pipes.where.pipe import Where
 
 __all__ = [
+    "AlignLabels",
     "AppendEOD",
     "Decontaminate",
     "Deduplicate",

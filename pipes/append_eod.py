@@ -1,5 +1,6 @@
 """Ends each document with the end-of-document id."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +9,11 @@ import pyarrow as pa
 
 from databundle.arrays.ids import Offsets, offsets_of
 from databundle.arrays.ragged import Ragged
-from databundle.arrays.schema import NOT_LEARNED, Parallel
+from databundle.arrays.schema import NOT_LEARNED, TAGS, Field, Parallel
 from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import UsageError
-from databundle.pipes.pipe import Pipe, change_recipes, having
-from databundle.pipes.sequences import SequenceStage, Target, dtype_with, leader_of, row_starts
+from databundle.pipes.pipe import change_recipes, having
+from databundle.pipes.sequences import INPUT_IDS, SequencePipe, SequenceStage, Target, dtype_with, leader_of, row_starts
 from databundle.pipes.special_ids import choose_eod_id
 from databundle.pipes.truncate import TruncateStage
 from databundle.recipe.recipe import Recipe, recipe_of
@@ -20,7 +21,7 @@ from databundle.tables.bundle import DataBundle
 from databundle.tokenizers import TokenVocabulary
 
 
-class AppendEOD(Pipe):
+class AppendEOD(SequencePipe):
     """Adds `eod_token` (a token or an id; by default the tokenizer's) to each document's last sequence.
 
     It adds nothing if the template or an earlier AppendEOD already ends the documents so, unless `always` asks
@@ -31,21 +32,22 @@ class AppendEOD(Pipe):
         self,
         eod_token: str | int | None = None,
         *,
-        field_name: str = "input_ids",
+        field_name: str | Sequence[str] = INPUT_IDS,
         always: bool = False,
         num_proc: int | None = None,
     ) -> None:
+        super().__init__(field_name, num_proc)
         self._token = eod_token
-        self._field = field_name
         self._always = always
-        self._num_proc = num_proc
 
-    def process(self, data_bundle: DataBundle) -> DataBundle:
-        field = self._field
-        leaders = [leader_of(recipe_of(dataset), field) for dataset in having(data_bundle, field).values()]
+    def _is_done(self, field: Field) -> bool:
+        return field.eod_appended or (field.eod is not None and not self._always)
+
+    def _process_field(self, bundle: DataBundle, field: str) -> None:
+        leaders = [leader_of(recipe_of(dataset), field) for dataset in having(bundle, field).values()]
         if all(leader and leader.eod_appended for leader in leaders):
-            return data_bundle
-        eod_id = choose_eod_id(data_bundle, field, self._token)
+            return
+        eod_id = choose_eod_id(bundle, field, self._token)
 
         def append(recipe: Recipe) -> Recipe:
             known = recipe.schema[field]
@@ -64,10 +66,9 @@ class AppendEOD(Pipe):
             recipe = recipe.then(_Append(target, self._num_proc, eod_token=eod_id, always=self._always))
             return recipe.then(TruncateStage(target, self._num_proc, known.limit)) if known.limit else recipe
 
-        change_recipes(data_bundle, field, append)
-        if isinstance(vocab := data_bundle.vocabs.get(field), TokenVocabulary):
-            data_bundle.vocabs[field] = TokenVocabulary(vocab.tokenizer, eod_id, vocab.pad_id)
-        return data_bundle
+        change_recipes(bundle, field, append)
+        if isinstance(vocab := bundle.vocabs.get(field), TokenVocabulary):
+            bundle.vocabs[field] = TokenVocabulary(vocab.tokenizer, eod_id, vocab.pad_id)
 
     def __repr__(self) -> str:
         return f"AppendEOD({'' if self._token is None else repr(self._token)})"
@@ -92,8 +93,8 @@ class _Append(SequenceStage):
             return [self.new_id], added
         if parallel.role == "labels":
             return [NOT_LEARNED, self.new_id], added + _learns_its_ids(values, tokens, starts, stops)
-        if parallel.role in ("attention_mask", "word_ids"):
-            return [1 if parallel.role == "attention_mask" else None], added
+        if parallel.role in ("attention_mask", "word_ids", TAGS):
+            return [1 if parallel.role == "attention_mask" else parallel.fill], added
         return [1 if parallel.role == "loss_mask" else parallel.fill], np.where(stops > starts, stops - 1, added)
 
 

@@ -42,7 +42,7 @@ class _TooShort(Filter):
     def __init__(self, min_length: int, ids: str, field: Field) -> None:
         self._min_length = min_length
         self._ids = ids
-        self._template = len(field.head) + len(field.tail)
+        self._template = field.template_length
         self._eod = field.eod_appended or (field.eod is not None and field.tail[-1:] != (field.eod,))
         self.field_name = field.text or ids
 

@@ -1,6 +1,6 @@
 """Fills sequences up to a length, or to a multiple."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -8,10 +8,13 @@ import numpy as np
 from databundle.arrays.batch import Batch
 from databundle.arrays.ids import PADDED, Offsets, offsets_of
 from databundle.arrays.ragged import Ragged
+from databundle.arrays.schema import Field
 from databundle.arrays.tokens import Fate, Tokens
 from databundle.base.errors import InputError, RowError, UsageError
-from databundle.pipes.pipe import Pipe, change_recipes
+from databundle.pipes.pipe import change_recipes
 from databundle.pipes.sequences import (
+    INPUT_IDS,
+    SequencePipe,
     SequenceStage,
     Target,
     check_positive,
@@ -27,7 +30,7 @@ from databundle.tokenizers.tokenizer import check_choice
 _FOLLOWER_BYTES = 16  # A value, and its index on the way.
 
 
-class Pad(Pipe):
+class Pad(SequencePipe):
     """Pads each sequence to `length`, or to the next multiple of `multiple_of`, or else to an earlier Truncate's limit.
 
     The token is `pad_token` (a token or an id), else the vocabulary's, else the EOD with a warning.
@@ -40,9 +43,10 @@ class Pad(Pipe):
         multiple_of: int | None = None,
         side: str = "right",
         pad_token: str | int | None = None,
-        field_name: str = "input_ids",
+        field_name: str | Sequence[str] = INPUT_IDS,
         num_proc: int | None = None,
     ) -> None:
+        super().__init__(field_name, num_proc)
         check_choice("side", side, ("right", "left"))
         if length is not None and multiple_of is not None:
             raise UsageError("Pad to a length or to a multiple, not to both.")
@@ -50,12 +54,12 @@ class Pad(Pipe):
         self._multiple = None if multiple_of is None else check_positive("multiple_of", multiple_of)
         self._side = side
         self._token = pad_token
-        self._field = field_name
-        self._num_proc = num_proc
 
-    def process(self, data_bundle: DataBundle) -> DataBundle:
-        field = self._field
-        pad_id = cache(lambda: choose_pad_id(data_bundle, field, self._token))
+    def _is_done(self, field: Field) -> bool:
+        return field.pad is not None
+
+    def _process_field(self, bundle: DataBundle, field: str) -> None:
+        pad_id = cache(lambda: choose_pad_id(bundle, field, self._token))
 
         def pad(recipe: Recipe) -> Recipe:
             if (leader := leader_of(recipe, field)) and leader.pad is not None:
@@ -68,7 +72,7 @@ class Pad(Pipe):
             target = target.promising(pad=pad_id(), pad_side=self._side)
             return recipe.then(_Fill(target, self._num_proc, length, self._multiple))
 
-        return change_recipes(data_bundle, field, pad)
+        change_recipes(bundle, field, pad)
 
     def __repr__(self) -> str:
         return f"Pad(multiple_of={self._multiple})" if self._multiple else f"Pad({self._length or ''})"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from databundle.base.errors import UsageError
@@ -35,23 +36,29 @@ class _Chain(Pipe):
         self._second = second
 
     def process(self, data_bundle: DataBundle) -> DataBundle:
-        check_type(data_bundle, DataBundle, _WRAP)
-        datasets, vocabs = dict(data_bundle.datasets), dict(data_bundle.vocabs)
-        recipes = [(dataset, recipe_of(dataset)) for dataset in datasets.values()]
-        try:
+        with all_or_nothing(data_bundle):
             return self._second.process(self._first.process(data_bundle))
-        except BaseException:
-            # A notebook user mends the recipe and runs the cell again, so no half of it may stay applied.
-            for dataset, recipe in recipes:
-                set_recipe(dataset, recipe)
-            data_bundle.datasets.clear()
-            data_bundle.datasets.update(datasets)
-            data_bundle.vocabs.clear()
-            data_bundle.vocabs.update(vocabs)
-            raise
 
     def __repr__(self) -> str:
         return f"{self._first!r} | {self._second!r}"
+
+
+@contextmanager
+def all_or_nothing(bundle: DataBundle) -> Iterator[None]:
+    """A notebook user mends the recipe and runs the cell again, so no half of it may stay applied."""
+    check_type(bundle, DataBundle, _WRAP)
+    datasets, vocabs = dict(bundle.datasets), dict(bundle.vocabs)
+    recipes = [(dataset, recipe_of(dataset)) for dataset in datasets.values()]
+    try:
+        yield
+    except BaseException:
+        for dataset, recipe in recipes:
+            set_recipe(dataset, recipe)
+        bundle.datasets.clear()
+        bundle.datasets.update(datasets)
+        bundle.vocabs.clear()
+        bundle.vocabs.update(vocabs)
+        raise
 
 
 def having(bundle: DataBundle, field: str | None) -> dict[str, DataSet]:

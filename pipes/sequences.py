@@ -1,7 +1,7 @@
 """What AppendEOD, Truncate and Pad share: each rewrites the sequences of one field of ids, and those that follow it."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,11 +15,56 @@ from databundle.arrays.ragged import Ragged
 from databundle.arrays.schema import FOLLOWING, IDS, Field, Parallel, Schema
 from databundle.arrays.tokens import Tokens
 from databundle.base.errors import UsageError
+from databundle.base.terminal import log
+from databundle.pipes.pipe import Pipe, all_or_nothing
 from databundle.recipe.followers import followers_of
-from databundle.recipe.recipe import Recipe
+from databundle.recipe.recipe import Recipe, recipe_of
 from databundle.recipe.steps import Stage
+from databundle.tables.bundle import DataBundle
 
 ADDED = -1  # Among the old positions of the new tokens.
+
+
+class _Unnamed(str):
+    """Tells the default field from the same one when the user names it."""
+
+
+INPUT_IDS: str = _Unnamed("input_ids")
+
+
+class SequencePipe(Pipe):
+    """Does the same to each of the fields that it is given."""
+
+    def __init__(self, field_name: str | Sequence[str], num_proc: int | None) -> None:
+        names = [field_name] if isinstance(field_name, str) or not isinstance(field_name, Sequence) else field_name
+        if not names or not all(isinstance(name, str) for name in names):
+            raise UsageError(f"field_name must be the name of a field or a list of names, not {field_name!r}.")
+        self._fields = list(dict.fromkeys(map(str, names)))
+        self._is_unnamed = isinstance(field_name, _Unnamed)
+        self._num_proc = num_proc
+
+    def process(self, data_bundle: DataBundle) -> DataBundle:
+        with all_or_nothing(data_bundle):
+            for field in self._fields:
+                self._process_field(data_bundle, field)
+        if self._is_unnamed and (others := self._passed_over(data_bundle)):
+            log.warning(
+                "%s acts on 'input_ids' alone, and not on %s. Pass field_name=%r for all, or 'input_ids' for that one.",
+                *(type(self).__name__, " or ".join(map(repr, others)), [*self._fields, *others]),
+            )
+        return data_bundle
+
+    def _passed_over(self, bundle: DataBundle) -> list[str]:
+        """What other Tokenize pipes wrote, unless it has had such a pipe of its own."""
+        fields = (each for dataset in bundle.datasets.values() for each in recipe_of(dataset).schema.items())
+        left = {name for name, field in fields if field.kind == IDS and field.vocabulary and not self._is_done(field)}
+        return sorted(left - {*self._fields})
+
+    def _process_field(self, bundle: DataBundle, field: str) -> None:
+        raise NotImplementedError
+
+    def _is_done(self, field: Field) -> bool:
+        raise NotImplementedError
 
 
 class Target(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +15,8 @@ from databundle.arrays.batch import Batch, companion
 from databundle.arrays.cells import evened, to_cells
 from databundle.arrays.ids import Ids, Offsets, is_list, unnest
 from databundle.base.errors import InputError, RowError
+
+_OPTIONAL_FACTS = ("truncated", "first_lengths", "word_counts")
 
 
 class Fate(IntEnum):
@@ -35,6 +38,8 @@ class Tokens:
     fates: npt.NDArray[np.int8]  # For each row.
     text_bytes: Offsets  # For each row: the size of its text, or 0 if unknown.
     truncated: npt.NDArray[np.bool_] | None = None  # For each row: whether it has been counted as truncated.
+    first_lengths: Offsets | None = None  # For each row that is a pair: how many ids its first text has.
+    word_counts: Offsets | None = None  # For each row that was a list of words: how many, with or without tokens.
 
     @classmethod
     def read(cls, batch: Batch, field: str) -> Tokens:
@@ -54,15 +59,18 @@ class Tokens:
         if companion(field, "fate") not in batch:
             return replace(tokens, fates=empty)
         fates, text_bytes = (batch[companion(field, kind)].to_numpy() for kind in ("fate", "text_bytes"))
-        truncated = np.asarray(batch[name]) if (name := companion(field, "truncated")) in batch else None
-        return replace(tokens, fates=np.maximum(fates, empty), text_bytes=text_bytes, truncated=truncated)
+        columns = {kind: batch[name] for kind in _OPTIONAL_FACTS if (name := companion(field, kind)) in batch}
+        facts: dict[str, Any] = {kind: np.asarray(each) for kind, each in columns.items() if not each.null_count}
+        return replace(tokens, fates=np.maximum(fates, empty), text_bytes=text_bytes, **facts)
 
     def store(self, batch: Batch, field: str, values: pa.Array | None = None) -> Batch:
         """`values` stands in for the ids, for a field that runs parallel to them."""
         column = pa.LargeListArray.from_arrays(self.offsets, self.ids if values is None else values)
         if self.documents is not None:
             column = pa.LargeListArray.from_arrays(self.documents, column)
-        facts = {"fate": self.fates, "text_bytes": self.text_bytes, "truncated": self.truncated}
+        facts = {"fate": self.fates, "text_bytes": self.text_bytes} | {
+            kind: getattr(self, kind) for kind in _OPTIONAL_FACTS
+        }
         return batch.with_field(field, column, **{kind: pa.array(v) for kind, v in facts.items() if v is not None})
 
     @property

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from databundle.base.errors import InputError, UnavailableError, UsageError, require
 from databundle.tokenizers.model import END_OF_TEXT, PADDING
@@ -48,6 +48,12 @@ _TEKKEN_SPECIALS = (
     *("[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]", "[IMG_END]", "[PREFIX]", "[MIDDLE]"),
     *("[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
 )
+
+
+class TokenizerObject(Protocol):
+    """A tokenizers.Tokenizer, or a tokenizer of transformers."""
+
+    def decode(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 def read_text(path: Path) -> str:
@@ -177,6 +183,24 @@ def through_transformers(name: str, revision: str | None = None) -> tuple[str, d
     except Exception as error:  # Each tokenizer class fails in its own way.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"It has no tokenizer.json, and transformers cannot make one: {reason}") from None
+
+
+def from_object(given: TokenizerObject) -> tuple[str, str, dict[str, Any]]:
+    """The name, the definition and the special tokens of a tokenizer of transformers or of tokenizers."""
+    backend = getattr(given, "backend_tokenizer", given)
+    if not hasattr(backend, "to_str"):
+        raise UsageError(
+            "A tokenizer is given by its name or path, as a tokenizers.Tokenizer, or as a tokenizer of transformers "
+            f"that has a backend_tokenizer, not as {type(given).__name__}."
+        )
+    try:
+        definition = json.loads(backend.to_str())
+    except Exception as error:  # The library raises plain Exception, as for a part that is written in Python.
+        raise UsageError(f"The tokenizer cannot be stored ({error}). Build it of tokenizers' own parts.") from None
+    # transformers leaves the settings of its last call there, which must not change the fingerprint.
+    source = json.dumps(definition | {"truncation": None, "padding": None}, ensure_ascii=False)
+    name = getattr(given, "name_or_path", "") or f"<{type(given).__name__}>"
+    return str(name), source, getattr(given, "special_tokens_map", {})
 
 
 def with_added_tokens(kind: str, source: str, tokens: Sequence[Mapping[str, Any]]) -> str:

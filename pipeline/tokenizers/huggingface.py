@@ -5,16 +5,16 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from databundle.arrays.ids import id_dtype, offsets_of
 from databundle.arrays.ragged import Indexes, Ragged
-from databundle.base.errors import InputError, RowError
+from databundle.base.errors import InputError, RowError, UsageError
 from databundle.tokenizers.cutting import Component, definition_cuts, steps
-from databundle.tokenizers.model import Model, Template
+from databundle.tokenizers.model import Model, PairTemplate, Template
 
 _PRINTABLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _OTHER_BYTES = sorted(set(range(256)) - set(_PRINTABLE_BYTES))
@@ -112,6 +112,28 @@ class HuggingFaceModel(Model):
         if not splits:
             raise ValueError("its post-processor does more than put special tokens around the text")
         return tuple(whole[: max(splits)]), tuple(whole[max(splits) :])
+
+    def pair_template(self, special_tokens: bool) -> PairTemplate:
+        """Its post-processor is tried on a vocabulary of two ids, which cannot be mistaken for special ones."""
+        import tokenizers
+
+        first, second = self.size, self.size + 1
+        model = {"type": "WordLevel", "vocab": {"a": first, "b": second}, "unk_token": "a"}
+        definition = {"version": "1.0", "added_tokens": [], "post_processor": self.outline.get("post_processor")}
+        probe = tokenizers.Tokenizer.from_str(json.dumps({**definition, "model": model}))
+        probe = probe.compile() if self._compiles else probe
+        (pair,) = probe.encode_batch([("a", "b")], add_special_tokens=special_tokens)
+        ids, types = tuple(pair.ids), tuple(pair.type_ids)
+        if [each for each in ids if each >= first] != [first, second]:
+            raise UsageError("This tokenizer's template has no form for a pair. Pass special_tokens=False.")
+        a, b = ids.index(first), ids.index(second)
+        parts = [slice(*edges) for edges in pairwise((0, a, a + 1, b, b + 1, len(ids)))]
+        return PairTemplate(ids[parts[0]], ids[parts[2]], ids[parts[4]], tuple(types[part] for part in parts))
+
+    @property
+    def glues_words(self) -> bool:
+        first_step = next(iter(steps(self.outline.get("pre_tokenizer"))), {})
+        return first_step.get("type") == "ByteLevel" and not first_step.get("add_prefix_space", True)
 
     def encode(self, texts: Ragged, match_specials: bool) -> Ragged:
         encodings, dtype = self._encodings(texts, match_specials, offsets=False), id_dtype(self.size)

@@ -58,7 +58,7 @@ class _Options(dict[str, Any]):
 
 
 def load_tokenizer(
-    name_or_path: str | os.PathLike[str] | Tokenizer,
+    name_or_path: str | os.PathLike[str] | Tokenizer | conversion.TokenizerObject,
     *,
     eod_token: str | int | None = None,
     pad_token: str | int | None = None,
@@ -71,7 +71,7 @@ def load_tokenizer(
     special_tokens: Sequence[str] | None = None,
     special_count: int | None = None,
 ) -> Tokenizer:
-    """Load `20B`, `gpt2`, `byte`, `ids:SIZE`, `tiktoken:NAME`, a Hub name, a folder or a file.
+    """Load `20B`, `gpt2`, `byte`, `ids:SIZE`, `tiktoken:NAME`, a Hub name, a folder, a file or a Hugging Face object.
 
     `eod_token` and `pad_token` (a token or an id) replace the configured ones, and `added_tokens` become special
     tokens, with new ids if need be. The other options each suit some kinds of file; see docs/tokenizers.md.
@@ -92,7 +92,8 @@ def load_tokenizer(
         name = canonical_name(os.fspath(name_or_path))
         found = _find(name, options)
     else:
-        raise UsageError(f"A tokenizer is given by its name or path, not as {type(name_or_path).__name__}.")
+        name, source, config = conversion.from_object(name_or_path)
+        found = _Found("tokenizers", source, config)
     if options:
         raise UsageError(f"{' and '.join(options)} cannot be used with the tokenizer {name}.")
     with _reading(name):

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,21 @@ END_OF_TEXT = "<|endoftext|>"
 PADDING = "<|padding|>"
 
 Template = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class PairTemplate(NamedTuple):
+    """The ids before, between and after the two texts of a pair."""
+
+    head: tuple[int, ...] = ()
+    middle: tuple[int, ...] = ()
+    tail: tuple[int, ...] = ()
+    # The type ids of the head, the first text, the middle, the second text and the tail. A text has one.
+    types: tuple[tuple[int, ...], ...] = ((), (0,), (), (1,), ())
+
+    def starting_with(self, head: tuple[int, ...]) -> "PairTemplate":
+        """With more ids before its own head, which have the type of the first text."""
+        added = self.types[1] * (len(head) - len(self.head))
+        return self._replace(head=head, types=(added + self.types[0], *self.types[1:]))
 
 
 class Model(ABC):
@@ -39,6 +55,14 @@ class Model(ABC):
     @abstractmethod
     def token(self, token_id: int) -> str | None:
         """The token as the vocabulary spells it, or None for an unused id."""
+
+    def pair_template(self, special_tokens: bool) -> PairTemplate:
+        return PairTemplate()
+
+    @property
+    def glues_words(self) -> bool:
+        """Whether it can be told to put a space before a text, and has not been."""
+        return False
 
     def token_to_id(self, token: str) -> int | None:
         return self.table.get(token)

@@ -61,6 +61,8 @@ class TokenizeChat(Pipe):
         check_choice("engine", engine, ENGINES)
         if LABELS in (field_name, new_field_name):
             raise UsageError(f"TokenizeChat writes the field {LABELS!r} itself. Give the other another name.")
+        if not isinstance(tokenizer, str | os.PathLike | Tokenizer):  # An object's own template would be passed over.
+            raise UsageError("TokenizeChat takes a tokenizer by its name or path. Store yours with save_pretrained.")
         self.tokenizer = tokenizer = tokenizer if isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer)
         check_offsets(tokenizer)
         if not isinstance(chat_template, ChatTemplates):
