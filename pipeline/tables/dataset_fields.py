@@ -18,6 +18,7 @@ from databundle.tables.columns import Column, FieldArray
 from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, FieldStage, RenameField, SetPerToken
 from databundle.tables.refusals import (
     MismatchError,
+    check_type,
     checked_name,
 )
 from databundle.tables.results import as_list

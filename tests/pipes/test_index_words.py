@@ -84,3 +84,20 @@ def test_written_as_shards(tmp_path, small_batches, num_proc):
     write_megatron(bundle, str(tmp_path / "out"))
     shards, vocab = IndexedDataset(str(tmp_path / "out_text_document")), bundle.vocabs["input_ids"]
     assert [list(map(vocab.to_word, shards[row])) for row in range(len(shards))] == [line.split() for line in lines]
+
+
+def test_labels_in_a_given_order(bundle):
+    IndexWords("label", labels=["yes", "no"]).process(bundle)
+    assert bundle["train"]["label"] == [0, 1, 1] and list(bundle.vocabs["label"]) == [("yes", 0), ("no", 1)]
+    with pytest.raises(InputError, match="'maybe' is not in the vocabulary"):
+        bundle["dev"][0]
+    with pytest.raises(UsageError, match="With labels, leave out"):
+        IndexWords("label", labels=["yes"], unknown="other")
+
+
+def test_a_run_with_labels_is_replayed(tmp_path, cli):
+    (tmp_path / "a.jsonl").write_text('{"text": "b b a"}\n')
+    bundle = IndexWords("text", "input_ids", split=True, labels=["c", "a", "b"]).process(load(tmp_path / "a.jsonl"))
+    write_megatron(bundle, tmp_path / "out")
+    assert bundle["train"]["input_ids"] == [[2, 2, 1]]
+    assert cli("verify", tmp_path / "out", "--source").status == 0

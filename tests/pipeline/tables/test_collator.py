@@ -202,3 +202,9 @@ def test_auto_prefers_the_framework_that_calls(monkeypatch):
     monkeypatch.setitem(sys.modules, "paddle", SimpleNamespace(to_tensor=lambda _: "paddle"))
     monkeypatch.setitem(sys.modules, "jittor", SimpleNamespace(array=lambda _: "jittor"))
     assert eval("collator([1])", {"__name__": "jittor.dataset", "collator": Collator()}) == "jittor"
+
+
+def test_dicts_in_samples_that_are_lists_stay_whole():
+    samples = [[{"a": [1], "b": 0}, [1]], [{"a": [2, 3], "b": 0}, [2, 3]]]
+    assert Collator("raw")(samples) == [[sample[0] for sample in samples], [[1, 0], [2, 3]]]
+    assert Collator("raw").set_pad(("_0", "a"), 9)(samples)[0] == {"a": [[1, 9], [2, 3]], "b": [0, 0]}

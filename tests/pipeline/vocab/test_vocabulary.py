@@ -239,3 +239,38 @@ def test_what_cannot_be_stored(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(InputError, match="Upgrade"):
         Vocabulary.from_state({**Vocabulary().to_state(), "version": 2})
+
+
+@pytest.mark.parametrize(("words", "indexes"), [([["a", "b"], ["b"]], [[3, 2], [2]]), ([7, 5, 5], [3, 2, 2])])
+def test_indexing_twice_is_refused(tmp_path, words, indexes):
+    dataset = DataSet({"w": words})
+    vocab = Vocabulary().from_dataset(dataset, field_name="w")
+    for _ in range(2):
+        vocab.index_dataset(dataset, field_name="w", new_field_name="ids")
+    vocab.index_dataset(dataset, field_name="w")
+    dataset.save(tmp_path / "saved")
+    for each in (dataset, dataset[:], DataSet.load(tmp_path / "saved")):
+        for method in (vocab.index_dataset, Vocabulary().from_dataset):
+            with pytest.raises(UsageError, match="'w' is indexed already"):
+                method(each, field_name="w")
+        assert each["w"] == each["ids"] == indexes
+    dataset.add_field("w", words)
+    vocab.index_dataset(dataset, field_name="w")
+    assert dataset["w"] == indexes
+
+
+def test_numbers_are_not_indexed_by_a_vocabulary_of_text():
+    with pytest.raises(ValueError, match="every word would be unknown"):
+        Vocabulary().add("a").index_dataset(DataSet({"w": [[2, 1]]}), field_name="w")
+
+
+def test_labels_keep_their_order(tmp_path):
+    dataset = DataSet({"tags": [["I", "I", "B"], ["O"]]})
+    vocab = Vocabulary.from_labels(np.array(["O", "B", "I", "unused"])).from_dataset(dataset, field_name="tags")
+    vocab.index_dataset(dataset, field_name="tags").save(tmp_path / "v")
+    assert dataset["tags"] == [[2, 2, 1], [0]] and vocab.word_count == {"I": 2, "B": 1, "O": 1}
+    for each in (vocab, Vocabulary.load(tmp_path / "v"), Vocabulary.from_state(vocab.to_state())):
+        assert words_of(each) == ["O", "B", "I", "unused"] and each.padding_idx is each.unknown_idx is None
+    for labels, problem in [({"a"}, "not set"), ("ab", "not str"), (["a", "a"], "'a' is listed more than once")]:
+        with pytest.raises(UsageError, match=problem):
+            Vocabulary.from_labels(labels)
