@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from databundle.arrays.batch import HIDDEN, Batch, unrepaired
@@ -32,7 +31,6 @@ from databundle.tables.field_stages import blame
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import ApplyResultException, MismatchError, MissingError, WrongTypeError, checked_name
 from databundle.tables.results import Cells, as_list
-from databundle.tables.selection import dropped
 from databundle.tables.snapshots import column_of_snapshots, snapshot
 from databundle.tables.table import ROWS_AT_ONCE, Rows, Table, change_all, read_together, records
 
@@ -297,13 +295,6 @@ def _with_results(rows: Rows, results: Rows) -> Recipe:
             batches.append(part)
     names = dict.fromkeys([*rows.fields, *results.fields])
     return rows.recipe.voiding(results.fields).holding(batches, names, *results.recipe.origin.shelves).noted()
-
-
-def without_rows(func: Callable[[Instance], Any], table: Table, split: str = "") -> Recipe:
-    """The table's recipe without the rows for which `func` is true."""
-    job, rows = Job(func), table.written_rows()
-    verdicts = replace(job, func=lambda row: bool(func(row)))._results(rows, split)
-    return dropped(rows, np.fromiter(verdicts.cells("result"), bool, len(rows)), "by a user's function")
 
 
 def shows_bar(progress_bar: object, show_progress_bar: bool) -> bool:

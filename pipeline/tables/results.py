@@ -97,4 +97,5 @@ class Cells(Sequence[Any]):
         shown = [text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..." for text in texts]
         if len(self) > _SHOWN_CELLS:
             shown.append(f"... {len(self) - _SHOWN_CELLS:,} more")
-        return f"[{', '.join(shown)}]"
+        between = ",\n " if sum(map(len, shown)) > 2 * _CELL_WIDTH else ", "
+        return f"[{between.join(shown)}]"

@@ -20,7 +20,7 @@ def _lines(cell: Any, vocab: Vocabulary | None, most: int) -> list[str]:
     text = " ".join(f"{index}:{token}" for index, token in pairs) if pairs else one_line(text_of(cell, limit))
     if len(text) <= _CELL_WIDTH:
         return [text]
-    lines = textwrap.wrap(text, _CELL_WIDTH, break_on_hyphens=False)
+    lines = textwrap.wrap(text, _CELL_WIDTH, break_on_hyphens=False) or [""]
     return lines if len(lines) <= most and len(text) <= limit else [*lines[: most - 1], "..." + size_of(cell)]
 
 

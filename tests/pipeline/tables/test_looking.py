@@ -10,7 +10,7 @@ def bundle_of(**columns):
 
 def test_a_columns_repr_is_short():
     column = DataSet({"text": ["word " * 1000] * 5000})["text"]
-    assert len(repr(column)) < 700 and repr(column).endswith("..., ... 4,990 more]")
+    assert len(repr(column)) < 700 and repr(column).endswith("...,\n ... 4,990 more]")
     assert repr(DataSet({"x": [[1, "a"], {"b": None}, (1,)]})["x"]) == "[[1, 'a'], {'b': None}, (1,)]"
 
 
@@ -19,6 +19,7 @@ def test_a_long_cell_is_wrapped_and_says_how_long_it_is():
     lines = repr(data).splitlines()
     assert len(lines) == 11 and len(set(map(len, lines))) == 1
     assert "... (5,000 characters)" in lines[6] and "... (1,000 items)" in lines[6] and "word end" in lines[9]
+    assert repr(Instance(x=" " * 100)).splitlines()[3] == "|   |"
     page = data._repr_html_()
     assert page.count("<details>") == 2 and page.count("word ") == 1009 and "999]" in page
 
