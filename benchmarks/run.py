@@ -22,6 +22,7 @@ import inputs  # noqa: F401  (It adds its cases.)
 import outputs  # noqa: F401  (It adds its cases.)
 import platformdirs
 import scaling  # noqa: F401  (It adds its cases.)
+import verbs  # noqa: F401  (It adds its cases.)
 from bench import Bench, NoBaselineError
 from cases import CASES
 from corpora import Corpora

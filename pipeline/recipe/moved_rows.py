@@ -28,19 +28,15 @@ Plan = Callable[[Iterable[Spans]], Iterable[Spans]]
 
 
 def moved_batches(batches: Sequence[Batch], plan: Plan, packing: Packing | None) -> Iterator[Batch]:
-    counts: Counts = Counter()
-    for batch in batches:
-        counts.update(batch.counts)
-    bad = tuple(record for batch in batches for record in batch.bad)
-    drops = [each for batch in batches for each in batch.drops]
+    sources = list(batches)
     held = [batch for batch in batches if len(batch)]
     results: Iterator[Batch]
     if packing:
         packer = _Packer(held, packing)
         for batch, block in zip(held, packer.blocks, strict=True):
             empty = block["opens"][row_starts(block)] > Opens.DOCUMENT
-            counts["", EMPTY] += int(empty.sum())
-            drops += Batch(batch.rows).listing(empty, Cause(EMPTY.removeprefix(DROPPED))).drops
+            lost = Batch(batch.rows).counted(EMPTY, empty.sum())
+            sources.append(lost.listing(empty, Cause(EMPTY.removeprefix(DROPPED))))
         results = map(packer.rows, _planned(plan, packer.blocks))
     else:
         blocks = [_row_spans(number, batch) for number, batch in enumerate(held)]
@@ -49,10 +45,19 @@ def moved_batches(batches: Sequence[Batch], plan: Plan, packing: Packing | None)
     if first is None and batches:
         names = [packing.field, *packing.followers, DOCUMENT_LENGTHS] if packing else []
         first = Batch(batches[0].rows[:0]) if not packing else _nothing(names)
-    if first is not None:  # It accounts for all the rows that were lost before the plan.
-        counts["", READ] = first.records() + sum(n for (_, what), n in counts.items() if what.startswith(DROPPED))
-        yield replace(first, counts=+counts, bad=bad, drops=tuple(drops))
-        yield from (batch.counted(READ, batch.records()) for batch in results)
+    if first is not None:
+        yield from accounted(first, results, sources)
+
+
+def accounted(first: Batch, others: Iterable[Batch], sources: Sequence[Batch]) -> Iterator[Batch]:
+    """Batches that hold the rows of `sources` in a new order. The first answers for all that was lost before."""
+    counts: Counts = Counter()
+    for batch in sources:
+        counts.update(batch.counts)
+    counts["", READ] = first.records() + sum(n for (_, what), n in counts.items() if what.startswith(DROPPED))
+    bad = tuple(record for batch in sources for record in batch.bad)
+    yield replace(first, counts=+counts, bad=bad, drops=tuple(each for batch in sources for each in batch.drops))
+    yield from (batch.counted(READ, batch.records()) for batch in others)
 
 
 def _nothing(names: Sequence[str]) -> Batch:

@@ -18,7 +18,7 @@ from databundle.tables.field_stages import AddSeqLen, CopyField, DeleteField, Fi
 from databundle.tables.html_table import as_html, escaped
 from databundle.tables.instance import Instance
 from databundle.tables.refusals import MissingError, check_type
-from databundle.tables.table import change_all, distinct, read_together
+from databundle.tables.table import Table, change_all, distinct, read_together
 from databundle.vocab.vocabulary import Vocabulary
 
 _MADE_BY_COLLATOR = ("position_ids", "cu_seqlens")

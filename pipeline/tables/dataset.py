@@ -146,7 +146,7 @@ class DataSet(FieldMethods, ApplyMethods):
         return derived(self, verbs.sorted_by(self._table, field_name, reverse))
 
     def shuffle(self, seed: int | None = None) -> DataSet:
-        """A new dataset in the order that the pipe Shuffle gives. Without a seed, NumPy's global generator picks one."""
+        """A new dataset in the order that the pipe Shuffle gives. Without a seed, NumPy's generator picks one."""
         return derived(self, verbs.shuffled(self._table, verbs.checked_seed(seed)))
 
     def sample(self, n: int, seed: int | None = None) -> DataSet:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -9,15 +10,28 @@ import numpy.typing as npt
 from databundle.arrays import schema
 from databundle.arrays.batch import READ, Batch
 from databundle.arrays.boxing import Shelf
+from databundle.arrays.drops import sizes_of
 from databundle.arrays.gathering import gathered
+from databundle.arrays.ids import Offsets
 from databundle.arrays.spill import spill
 from databundle.base.settings import batch_bytes
+from databundle.recipe.moved_rows import accounted
 from databundle.recipe.recipe import Recipe
 from databundle.tables.field_stages import renamed
 from databundle.tables.table import Rows
 
 
-def sliced(rows: Rows, start: int, stop: int) -> Recipe:
+def selected(rows: Rows, index: Any) -> Recipe:
+    """The rows of a slice or a list of row numbers, or those where a mask is true."""
+    if isinstance(index, slice):
+        index = range(len(rows))[index]
+        if index.step == 1:
+            return _sliced(rows, index.start, index.stop)
+    chosen = rows.chosen(index)
+    return dropped(rows, ~chosen, "by a mask") if chosen.dtype == bool else _taken(rows, chosen)
+
+
+def _sliced(rows: Rows, start: int, stop: int) -> Recipe:
     batches = [
         Batch(batch.rows[max(start - first, 0) : stop - first])
         for batch, (first, end) in zip(rows.batches, pairwise(rows.starts), strict=True)
@@ -26,12 +40,31 @@ def sliced(rows: Rows, start: int, stop: int) -> Recipe:
     return rows.recipe.holding(batches, rows.fields).noted()
 
 
-def taken(rows: Rows, positions: npt.NDArray[np.int64]) -> Recipe:
+def _taken(rows: Rows, positions: Offsets) -> Recipe:
     shelf, size = Shelf(), sum(batch.rows.nbytes for batch in rows.batches)
     step = max(1, len(rows) * batch_bytes() // max(size, 1))
     groups = (positions[start : start + step] for start in range(0, len(positions), step))
     batches = spill(gathered(rows.batches, np.array(rows.starts), group, rows.fields, shelf) for group in groups)
     return rows.recipe.holding(batches, rows.fields, shelf).noted()
+
+
+def reordered(rows: Rows, order: Offsets) -> Recipe:
+    """All the rows in another order, with all that was counted on their way."""
+    if not len(order):
+        return rows.recipe.holding(rows.batches, rows.fields)
+    # Cut by size and not by count, as sorting may bring all the long rows together.
+    ends = np.concatenate([_row_bytes(batch) for batch in rows.batches if len(batch)])[order].cumsum()
+    groups = np.split(order, np.flatnonzero(np.diff(ends // batch_bytes())) + 1)
+    shelf, starts = Shelf(), np.array(rows.starts)
+    moved = (gathered(rows.batches, starts, group, rows.fields, shelf) for group in groups)
+    return rows.recipe.holding(spill(accounted(next(moved), moved, rows.batches)), rows.fields, shelf)
+
+
+def _row_bytes(batch: Batch) -> Offsets:
+    """About each row's share of the batch."""
+    weights: Offsets = sum((sizes_of(batch[name]) for name in batch.fields), np.ones(len(batch), np.int64))
+    shares: Offsets = (weights * (batch.rows.nbytes / weights.sum())).astype(np.int64) + 1
+    return shares
 
 
 def dropped(rows: Rows, mask: npt.NDArray[np.bool_], reason: str) -> Recipe:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any, SupportsIndex
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from databundle.arrays.batch import Batch
@@ -18,7 +20,7 @@ from databundle.base.settings import batch_bytes
 from databundle.base.terminal import counted
 from databundle.recipe import reading
 from databundle.recipe.recipe import Recipe
-from databundle.tables.refusals import MismatchError, NoRowError, checked_name, no_field
+from databundle.tables.refusals import MismatchError, NoRowError, WrongTypeError, checked_name, no_field
 from databundle.tables.snapshots import snapshot
 
 ROWS_AT_ONCE = 1000  # How many become Python objects together: more only makes work for the garbage collector.
@@ -64,10 +66,32 @@ class Rows:
         return self.starts[-1] + len(self.added)
 
     def position(self, index: SupportsIndex) -> int:
+        if type(index) is not int and (given := np.asarray(index)).dtype == bool and not given.ndim:
+            raise WrongTypeError(
+                f"{index} is not a row number. To select by a condition, use filter, or compare a column with one "
+                'value, as in dataset[dataset["label"] == "pos"].'
+            )
         row, length = operator.index(index), len(self)
         if not -length <= row < length:
             raise NoRowError(f"There is no row {row} among {counted(length, 'row')}.")
         return row % length
+
+    def chosen(self, index: Any) -> npt.NDArray[Any]:
+        """Checks a list of rows, which it numbers from 0, or a mask, which stays one."""
+        kinds = set(map(type, index)) if isinstance(index, list) else set()
+        chosen = np.asarray(index)
+        if chosen.ndim == 1 and chosen.dtype == bool:
+            if len(chosen) != len(self):
+                raise WrongTypeError(
+                    f"The mask has {counted(len(chosen), 'value')}, for {counted(len(self), 'row')}. "
+                    "Make it from a column of the same dataset."
+                )
+            return chosen
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu") or kinds & {bool, np.bool_}:
+            raise WrongTypeError("A list of rows must hold whole numbers only, or True or False for every row.")
+        for extreme in (chosen.min(), chosen.max()) if chosen.size else ():
+            self.position(extreme)
+        return chosen.astype(np.int64) % max(len(self), 1)
 
     def read(self, index: SupportsIndex, names: Iterable[str]) -> dict[str, Any]:
         row = self.position(index)
