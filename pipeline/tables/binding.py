@@ -1,5 +1,6 @@
 """Fixes what the names in a function mean, so that one which runs later does not see a loop's last value."""
 
+import builtins
 import contextlib
 import dis
 import sys
@@ -89,7 +90,7 @@ class _Binder:
             if new is not old:
                 new.cell_contents = self.twin(old.cell_contents)
         for name in read if names is not live else ():
-            known = live if name in live else func.__builtins__
+            known = live if name in live else vars(builtins)
             if name in known and (id(live), name) not in self._assigned_names:
                 names[name] = self.twin(known[name])
         return twin
