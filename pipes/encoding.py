@@ -109,7 +109,9 @@ class Encode(Stage):
     def _encoded(self, texts: pa.Array, rows: Offsets) -> Encoded:
         options = self.options
         try:
-            return self.tokenizer.encode_batch(texts, engine=options.engine, special_strings=options.special_strings)
+            return self.tokenizer._encode_batch(
+                texts, options.engine, options.special_strings, are_words=options.is_split_into_words
+            )
         except RowError as failure:
             raise RowError(int(np.searchsorted(rows, failure.row, side="right")) - 1, failure.error) from None
 
@@ -179,8 +181,9 @@ class EncodeInputs(Encode):
         fates = self._fates(batch, self._are_kept(filled), text_bytes)
         tokens, by_role = Tokens(sequences.values, sequences.offsets, None, fates, text_bytes), {}
         if self.pair:
-            batch = batch.counted(_HALF_PAIRS, np.count_nonzero(filled == 1), self.options.new_field_name)
-            tokens = replace(tokens, first_lengths=first.ids.lengths)
+            batch = batch.counted(_HALF_PAIRS, int((filled == 1).sum()), self.options.new_field_name)
+            lengths = first.ids.lengths
+            tokens = replace(tokens, first_lengths=lengths, first_was_longer=lengths > inputs[1].ids.lengths)
             head, of_first, middle, of_second, tail = self.pair.types
             texts = zip((*of_first, *of_second), inputs, strict=True)
             types = [Ragged.repeated(type_id, each.ids.lengths, np.int8) for type_id, each in texts]
@@ -209,7 +212,7 @@ class EncodeInputs(Encode):
         for what, amount in encoded.counts.items():
             batch = batch.counted(what.replace("documents", "words" if of_words else "texts"), amount, ids)
         if of_words and lists is not None:
-            batch = batch.counted(_EMPTY_WORDS, np.count_nonzero(lengths == 0), ids)
+            batch = batch.counted(_EMPTY_WORDS, int((lengths == 0).sum()), ids)
         numbers = (np.arange(len(texts)) - np.repeat(rows[:-1], np.diff(rows))).astype(np.int32)
         word_counts = np.zeros(len(batch), np.int64) if lists is None else np.diff(lists)
         words, text_bytes = Ragged(np.repeat(numbers, lengths), offsets), np.diff(Ragged.of_arrow(texts).offsets[rows])

@@ -103,12 +103,12 @@ class TruncateStage(SequenceStage):
         starts, stops = sequences.offsets[:-1], sequences.offsets[1:]
         texts = [(starts + len(field.head), room, excess)]  # Where each begins, the ids it keeps, and those it loses.
         if field.middle is not None and (first := tokens.first_lengths) is not None:
-            share = _first_share(first, excess, room)
+            share = _first_share(tokens, excess, room)
             second = starts + len(field.head) + first + len(field.middle)
             texts = [(texts[0][0], share, first - share), (second, room - share, excess - (first - share))]
         edges = [starts]
         for start, stays, goes in texts:
-            front = {"head": stays, "tail": 0, "both": (stays + 1) // 2}[self.arguments["keep"]]
+            front = {"head": stays, "tail": np.zeros_like(stays), "both": (stays + 1) // 2}[self.arguments["keep"]]
             gap = np.minimum(start + front, stops)
             edges += [gap, gap + goes]
         pieces = np.stack([*edges, stops], 1).ravel()
@@ -127,11 +127,13 @@ class TruncateStage(SequenceStage):
         earlier = np.zeros(len(cut), bool) if before.truncated is None else before.truncated
         counts = {TRUNCATED: len(before.ids) - len(after.ids), "documents truncated": int((cut & ~earlier).sum())}
         if before.first_lengths is not None:
-            after = replace(after, first_lengths=_first_share(before.first_lengths, *self._excess_and_room(before)))
+            after = replace(after, first_lengths=_first_share(before, *self._excess_and_room(before)))
         return replace(after, truncated=cut | earlier), counts
 
 
-def _first_share(first: Offsets, excess: Offsets, room: Offsets) -> Offsets:
+def _first_share(tokens: Tokens, excess: Offsets, room: Offsets) -> Offsets:
     """How many ids a pair's first text keeps. As in tokenizers, the odd one is the longer's, or else the second's."""
+    first, was_longer = tokens.first_lengths, tokens.first_was_longer
+    assert first is not None and was_longer is not None
     second = room + excess - first
-    return np.asarray(np.minimum(first, np.maximum(room - second, (room + (first > second)) // 2)))
+    return np.asarray(np.minimum(first, np.maximum(room - second, (room + was_longer) // 2)))

@@ -16,7 +16,7 @@ from databundle.arrays.cells import evened, to_cells
 from databundle.arrays.ids import Ids, Offsets, is_list, unnest
 from databundle.base.errors import InputError, RowError
 
-_OPTIONAL_FACTS = ("truncated", "first_lengths", "word_counts")
+_OPTIONAL_FACTS = ("truncated", "first_lengths", "first_was_longer", "word_counts")
 
 
 class Fate(IntEnum):
@@ -39,6 +39,7 @@ class Tokens:
     text_bytes: Offsets  # For each row: the size of its text, or 0 if unknown.
     truncated: npt.NDArray[np.bool_] | None = None  # For each row: whether it has been counted as truncated.
     first_lengths: Offsets | None = None  # For each row that is a pair: how many ids its first text has.
+    first_was_longer: npt.NDArray[np.bool_] | None = None  # Before any cut, so that two cuts give what one does.
     word_counts: Offsets | None = None  # For each row that was a list of words: how many, with or without tokens.
 
     @classmethod

@@ -27,11 +27,14 @@ _PIECES_PER_JOB = 8
 _UNCUT_VARIABLE = "DATABUNDLE_UNCUT_BYTES"
 
 
-def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: bool) -> tuple[Ragged, Counter[str]]:
+def encode_texts(
+    model: Model, texts: Ragged, *, fast: bool, match_specials: bool, are_words: bool = False
+) -> tuple[Ragged, Counter[str]]:
     reference = partial(_encode_plainly, model, match_specials)
     path = fast_path(model) if fast and len(texts) else None
     if path is None:
-        return reference(texts), Counter({f"documents encoded by {model.engine}": len(texts)})
+        ids = _each_once(reference, texts) if fast and are_words and len(texts) else reference(texts)
+        return ids, Counter({f"documents encoded by {model.engine}": len(texts)})
     encode = partial(path.encode, match_specials=match_specials, reference=reference)
     # An ordinary batch is over too soon to be worth sharing out.
     results, firsts = _in_jobs(encode, texts, model.cuts, _FAST_JOB_BYTES, huge_bytes(), Model.uncut_bytes)
@@ -53,6 +56,16 @@ def encode_texts(model: Model, texts: Ragged, *, fast: bool, match_specials: boo
         "documents cross-checked": int(np.count_nonzero(checks)),
     }
     return ids, Counter(counts)
+
+
+def _each_once(encode: Callable[[Ragged], Ragged], words: Ragged) -> Ragged:
+    """Words repeat, and a library spends far more on each text than a look-up costs."""
+    coded = words.arrow().dictionary_encode()
+    codes = coded.indices.to_numpy()
+    try:
+        return encode(Ragged.of_arrow(coded.dictionary)).take(codes)
+    except RowError as failure:
+        raise RowError(int(np.argmax(codes == failure.row)), failure.error) from None
 
 
 def _encode_plainly(model: Model, match_specials: bool, texts: Ragged) -> Ragged:

@@ -119,7 +119,11 @@ class HuggingFaceModel(Model):
 
         first, second = self.size, self.size + 1
         model = {"type": "WordLevel", "vocab": {"a": first, "b": second}, "unk_token": "a"}
-        definition = {"version": "1.0", "added_tokens": [], "post_processor": self.outline.get("post_processor")}
+        definition: dict[str, Any] = {
+            "version": "1.0",
+            "added_tokens": [],
+            "post_processor": self.outline.get("post_processor"),
+        }
         probe = tokenizers.Tokenizer.from_str(json.dumps({**definition, "model": model}))
         probe = probe.compile() if self._compiles else probe
         (pair,) = probe.encode_batch([("a", "b")], add_special_tokens=special_tokens)

@@ -126,6 +126,9 @@ class Tokenizer:
 
     def encode_batch(self, texts: pa.Array, *, engine: str = "auto", special_strings: str = "match") -> Encoded:
         """The ids of many texts, without the template's. A null is an empty text. RowError blames one of them."""
+        return self._encode_batch(texts, engine, special_strings, are_words=False)
+
+    def _encode_batch(self, texts: pa.Array, engine: str, special_strings: str, *, are_words: bool) -> Encoded:
         check_choice("engine", engine, ENGINES)
         check_choice("special_strings", special_strings, SPECIAL_STRINGS)
         texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
@@ -135,7 +138,11 @@ class Tokenizer:
         found = self._count_special_strings(texts, refuse=special_strings == "error")
         match_specials = special_strings == "match"
         ids, counts = encode_texts(
-            self._model, Ragged.of_arrow(texts), fast=engine == "auto", match_specials=match_specials
+            self._model,
+            Ragged.of_arrow(texts),
+            fast=engine == "auto",
+            match_specials=match_specials,
+            are_words=are_words,
         )
         return Encoded(ids.values, ids.offsets, counts + Counter({SPECIAL_STRINGS_FOUND: found}))
 
