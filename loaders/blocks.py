@@ -53,7 +53,7 @@ def text_blocks(entry: Entry, *, verbatim: bool = False) -> Iterator[bytes]:
     if not entry.options.is_utf8:
         blocks = _transcoded(blocks, entry)
     if not entry.start and not verbatim and not entry.options.conventions.keeps_bom:
-        blocks = _without_bom(blocks)
+        blocks = without_bom(blocks)
     yield from blocks if verbatim else with_newlines(blocks)
 
 
@@ -87,7 +87,7 @@ def _transcoded(blocks: Iterable[bytes], entry: Entry) -> Iterator[bytes]:
         ) from None
 
 
-def _without_bom(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def without_bom(blocks: Iterator[bytes]) -> Iterator[bytes]:
     head = b""
     while len(head) < len(codecs.BOM_UTF8) and (block := next(blocks, b"")):
         head += block

@@ -47,7 +47,7 @@ def named_kind(format: str) -> Kind:
     """The meaning of --format."""
     suffixes = _meanings(format.lstrip("."))
     if "?" in suffixes or (kind := _kind(suffixes)) is None:
-        raise UsageError(f"--format {format!r} is unknown. It is {KNOWN}, or megatron.")
+        raise UsageError(f"--format {format!r} is unknown. It is {KNOWN}, or parallel or megatron.")
     return kind
 
 

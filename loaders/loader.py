@@ -9,8 +9,10 @@ from databundle.base.errors import InputError, UsageError
 from databundle.base.terminal import log, printable
 from databundle.loaders.choosing.globs import some_names
 from databundle.loaders.discovery import MissingInputError, Path, missing_input
+from databundle.loaders.fields import ALL_COLUMNS, conll_format
 from databundle.loaders.files import absolute
-from databundle.loaders.loading import ALL_COLUMNS, load
+from databundle.loaders.loading import load
+from databundle.loaders.saved_bundles import is_bundle
 from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
 
@@ -68,6 +70,21 @@ class JsonLoader(Loader):
         return _one_split(path, self.dropna, format="json", columns=columns)
 
 
+class ConllLoader(Loader):
+    """A list for each of `headers`, from the columns `indexes` or else the first ones. `dropna` skips bad sentences."""
+
+    def __init__(self, headers: Sequence[str], indexes: Sequence[int] | None = None, dropna: bool = False) -> None:
+        self.headers = headers
+        self.indexes = range(len(headers)) if indexes is None else indexes
+        self.dropna = dropna
+        if isinstance(headers, str) or len(headers) != len(set(self.indexes)) or min(self.indexes, default=-1) < 0:
+            raise UsageError("headers is a list of names, and indexes has a column of its own for each, from 0.")
+
+    def _load(self, path: str) -> DataSet:
+        columns = dict(zip(self.indexes, self.headers, strict=True))
+        return _one_split(path, self.dropna, format=conll_format([path]) or "conll", columns=columns)
+
+
 def _one_split(path: str, dropna: bool, **options: Any) -> DataSet:
     if dropna:
         options |= {"on_error": "skip", "max_errors": sys.maxsize}
@@ -93,6 +110,8 @@ def _split_paths(paths: Path | Mapping[str, Path]) -> dict[str, str]:
 
 
 def _in_folder(folder: str) -> dict[str, str]:
+    if is_bundle(folder):
+        raise InputError(f"{folder} is a saved bundle. Open it with DataBundle.load.")
     splits: dict[str, str] = {}
     ignored = []
     remedy = 'Pass a dict instead, such as {"train": path}.'

@@ -17,11 +17,14 @@ from databundle.loaders import saved_bundles
 from databundle.loaders.conventions import Conventions, named_kind
 from databundle.loaders.cutting import Kind, Options
 from databundle.loaders.discovery import Finder, Path, addresses, report
+from databundle.loaders.fields import ALL_COLUMNS, Columns, as_names, choose_fields, conll_format
 from databundle.loaders.files import absolute, check_unchanged
 from databundle.loaders.first_documents import first_inputs
 from databundle.loaders.formats.megatron import files_of_text, is_shards, load_shards
+from databundle.loaders.formats.parallel import PARALLEL
 from databundle.loaders.huggingface import is_dataset_name
 from databundle.loaders.neox import NeoX
+from databundle.loaders.pairing import paired
 from databundle.loaders.partitions import Input, plan
 from databundle.recipe.partition import InputFile, Origin, Partition
 from databundle.recipe.recipe import Recipe
@@ -29,9 +32,9 @@ from databundle.tables.bundle import DataBundle
 from databundle.tables.dataset import DataSet
 
 Paths = Path | Iterable[Path] | Mapping[str, Path | Iterable[Path]]
+_Given = list[str] | dict[str, list[str]]
 
 DEFAULT_MAX_ERRORS = 1000
-ALL_COLUMNS = "*"
 _SAMPLED_PARTITIONS, _SAMPLED_BYTES = 8, 1 << 20
 _SET_BY_CARDS = ("split_docs", "delimiter", "headers", "encoding", "records_key")
 _CONVENTIONS = {None: Conventions(), "neox": NeoX()}
@@ -42,7 +45,7 @@ def load(
     *,
     format: str | None = None,
     json_keys: str | Sequence[str] | None = None,
-    columns: str | Sequence[str] | Mapping[str, str] = (),
+    columns: Columns = (),
     headers: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str = "utf-8",
@@ -70,6 +73,7 @@ def load(
     is never taken for input. `include` and `exclude` are globs that choose among the files of folders and archives.
     `limit` takes only the first documents of each split. They are read once now, to find where they end.
     With `chat`, each record is a conversation, in the field `messages`; `json_keys` may name its list of messages.
+    CoNLL gives a list for each column, and `format="parallel"` a text for each path; `headers` names those too.
     """
     if conventions not in _CONVENTIONS:
         raise UsageError(f"conventions is 'neox' or None, not {conventions!r}.")
@@ -83,45 +87,38 @@ def load(
     else:
         given = addresses(paths)
         given = (len(given) == 1 and format is None and files_of_text(given[0])) or given
-    if (stored := _stored(given, format, limit)) is not None:
+    if format is None:
+        format = conll_format(chain(*given.values()) if isinstance(given, dict) else given)
+    keys, renamed, optional, all_columns = choose_fields(json_keys, columns, optional_columns, headers, format, chat)
+    if (stored := _stored(given, format, limit, renamed)) is not None:
         return stored
-    if format is not None:
+    if format not in (None, PARALLEL.name):
         named_kind(format)
 
-    all_columns = columns == ALL_COLUMNS
-    renamed = dict(columns) if isinstance(columns, Mapping) else {key: key for key in _names(columns)}
-    keys = _names(json_keys) if json_keys is not None else () if all_columns or chat else ("text",)
     if chat and len(keys) > 1:
         raise UsageError(f"With --chat, --json-keys names one list of messages, not {list(keys)}.")
     own = (MESSAGES,) if chat else keys
-    optional = () if all_columns else dict.fromkeys(_names(optional_columns))
     options = Options(
         conventions=_CONVENTIONS[conventions],
         format=format,
         keys=() if chat else keys,
         chat=(keys or SHAPE_KEYS) if chat else (),
-        columns=()
-        if all_columns
-        else tuple(pair for pair in renamed.items() if pair not in zip(own, own, strict=True)),
-        optional=tuple(key for key in optional if key not in own and renamed.get(key) != key),
+        columns=tuple(pair for pair in renamed.items() if pair not in zip(own, own, strict=True)),
+        optional=tuple(key for key in dict.fromkeys(optional) if key not in own and renamed.get(key) != key),
         all_columns=all_columns,
-        headers=_names(headers) if headers else None,
+        headers=as_names(headers) if headers else None,
         delimiter=delimiter,
         encoding=encoding,
         split_docs=split_docs,
         doc_separator=doc_separator,
         escape=escape,
         records_key=records_key,
-        include=_names(include),
-        exclude=_names(exclude),
+        include=as_names(include),
+        exclude=as_names(exclude),
         max_errors=allowed_errors,
     )
     finder = Finder(options, None if output_prefix is None else absolute(str(output_prefix)), not limit)
-    if isinstance(given, dict):
-        splits = {name: finder.split(name, found) for name, found in given.items()}
-        shown: Any = {name: list(map(_shown, found)) for name, found in given.items()}
-    else:
-        splits, shown = finder.splits(given), list(map(_shown, given))
+    splits = _find(finder, given)
 
     chosen = {
         "format": format,
@@ -140,7 +137,7 @@ def load(
         "limit": limit,
         "chat": chat,
     }
-    arguments = {"paths": shown, "json_keys": list(keys), **{name: value for name, value in chosen.items() if value}}
+    arguments = {"paths": _shown(given), "json_keys": list(keys), **{name: it for name, it in chosen.items() if it}}
     if not all_columns:
         splits, options = _with_own_fields(splits, options)
     if limit:
@@ -150,12 +147,19 @@ def load(
     return DataBundle(datasets={name: DataSet(_recipe(inputs, options, origin)) for name, inputs in splits.items()})
 
 
-def _names(names: str | Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _find(finder: Finder, given: _Given) -> dict[str, list[Input]]:
+    if finder.options.format == PARALLEL.name:
+        named = given if isinstance(given, dict) else {"train": given}
+        return {name: paired(finder, name, sides) for name, sides in named.items()}
+    if isinstance(given, dict):
+        return {name: finder.split(name, found) for name, found in given.items()}
+    return finder.splits(given)
 
 
-def _shown(address: str) -> str:
-    return redact(address) if is_remote(address) else address
+def _shown(given: _Given) -> Any:
+    if isinstance(given, dict):
+        return {name: _shown(found) for name, found in given.items()}
+    return [redact(address) if is_remote(address) else address for address in given]
 
 
 def _allowed_errors(on_error: str, max_errors: int | None) -> int:
@@ -170,14 +174,15 @@ def _allowed_errors(on_error: str, max_errors: int | None) -> int:
     return max_errors
 
 
-def _stored(given: list[str] | dict[str, list[str]], format: str | None, limit: int | None) -> DataBundle | None:
+def _stored(given: _Given, format: str | None, limit: int | None, columns: Mapping[str, str]) -> DataBundle | None:
     """The bundle in a saved folder, or of a Megatron prefix, .bin or .idx; None for any other input."""
     if isinstance(given, dict) or len(given) > 1:
         if format == "megatron":
             raise UsageError("Megatron shards are loaded from one prefix. Join several with `databundle merge`.")
         return None
-    if format == saved_bundles.FORMAT or (format is None and saved_bundles.is_bundle(given[0])):
-        return saved_bundles.load_bundle(given[0], limit)
+    folder = saved_bundles.folder_of(given[0])
+    if format == saved_bundles.FORMAT or (format is None and saved_bundles.is_bundle(folder)):
+        return saved_bundles.load_bundle(folder, limit, columns)
     if format == "megatron" or (format is None and is_shards(given[0])):
         return load_shards(given[0], limit)
     return None
@@ -223,9 +228,10 @@ def _recipe(inputs: Sequence[Input], options: Options, origin: Origin) -> Recipe
         columns = tuple((name, name) for name in fields[len(options.documents) :])
         settled = {old: replace(old, columns=columns) for old in {each.options for each in inputs}}
         inputs = [each._replace(options=settled[each.options]) for each in inputs]
-    files = tuple(InputFile(each.file.name, each.file.size, _fingerprint(each, options, origin)) for each in inputs)
-    formats = tuple(_format_name(each.kind) for each in inputs)
-    check = partial(check_unchanged, [each.file for each in inputs])
+    sides = [side for each in inputs for side in (each, *each.beside)]
+    files = tuple(InputFile(each.file.name, each.file.size, _fingerprint(each, options, origin)) for each in sides)
+    formats = tuple(_format_name(each.kind) for each in sides)
+    check = partial(check_unchanged, [each.file for each in sides])
     sample = None if options.all_columns else partial(_sample, inputs)
     origin = replace(origin, files=files, formats=formats, check_files=check, sample=sample)
     if "limit" not in (origin.arguments or {}):  # The first documents of some of the files would be other ones.

@@ -31,6 +31,7 @@ from databundle.loaders.cutting import (
 from databundle.loaders.files import DOWNLOADS, File, is_web, open_file
 from databundle.loaders.formats.json_array import JSON
 from databundle.loaders.formats.jsonl import JSON_LINES
+from databundle.loaders.formats.parallel import side_by_side
 from databundle.loaders.formats.text import PLAIN_TEXT
 from databundle.loaders.records import RowBuilder, concatenate
 from databundle.recipe.partition import Chunk, Partition
@@ -59,10 +60,11 @@ class Input(NamedTuple):
     path: str = ""  # As in Entry.
     scope: Scope = Scope()
     end: End | None = None
+    beside: tuple[Input, ...] = ()  # The other sides of parallel text.
 
     @property
     def stored_bytes(self) -> int:
-        return self.end.stored_bytes if self.end else self.file.size
+        return self.end.stored_bytes if self.end else self.file.size + sum(it.file.size for it in self.beside)
 
 
 def plan(inputs: Sequence[Input]) -> tuple[Partition, ...]:
@@ -117,6 +119,8 @@ def _unlike(inputs: Sequence[Input], batch: int) -> Iterable[Input]:
 
 def pieces_of(each: Input, start: int = 0, stop: int | None = None) -> Pieces:
     pieces = _all_pieces(each, start, stop)
+    if each.beside:
+        pieces = side_by_side([pieces, *map(pieces_of, each.beside)])
     return _up_to(each.end, pieces) if each.end and each.end.start == start else pieces
 
 
@@ -136,7 +140,7 @@ def _first_rows(parser: Parser, count: int, pieces: Sequence[Piece], options: Op
 
 
 def _all_pieces(each: Input, start: int, stop: int | None) -> Pieces:
-    file, kind, options, path, scope, _ = each
+    file, kind, options, path, scope, *_ = each
     source = Source(file.name)
     done, end = start, file.size if stop is None else stop
     with open_file(file, indexed=kind.format.seeks, compression=kind.compression) as stream:

@@ -14,6 +14,7 @@ from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import joined, to_column
 from databundle.arrays.conversation import MESSAGES, NO_CONVERSATION, Malformed, is_turn
 from databundle.arrays.conversations import conversation_columns
+from databundle.base.flags import in_command
 from databundle.loaders.chats import USE_CHAT, conversation_json, looks_like_chat
 from databundle.loaders.cutting import Options
 
@@ -57,10 +58,14 @@ def missing(key: str, found: Iterable[str], noun: str, options: Options) -> str:
     near = difflib.get_close_matches(key.lower(), folded, 1, 0.8)
     if key in options.keys:
         remedy = f"Did you mean --json-keys {folded[near[0]]!r}?" if near else "Choose with --json-keys."
+        if not in_command() and not near and (options.columns or key == "*"):
+            remedy += ' `columns` adds to the text fields: json_keys=[] reads it alone, and columns="*" reads all.'
         if looks_like_chat(names):
             remedy = f"{USE_CHAT} For plain text: {remedy}"
     else:
         remedy = f"Did you mean --columns {folded[near[0]]!r}?" if near else "Choose with --columns."
+        if not in_command() and not near:
+            remedy += " A field that only some records have belongs in optional_columns."
     return f"There is no {noun} {key!r}; the {noun}s found are: {shown or 'none'}. {remedy}"
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from databundle.tokenizers import load_tokenizer
     from databundle.tools.blending import blend
     from databundle.tools.inspection import inspect_shards
+    from databundle.tools.length_batches import LengthBatchSampler
     from databundle.tools.merging import merge
     from databundle.tools.sampler import ResumableSampler
     from databundle.tools.samples import TokenSamples
@@ -32,6 +33,7 @@ __all__ = [
     "FieldArray",
     "IndexedDataset",
     "Instance",
+    "LengthBatchSampler",
     "ResumableSampler",
     "TokenSamples",
     "TokenWindows",
@@ -56,6 +58,7 @@ _HOMES = {
     "FieldArray": "tables.columns",
     "IndexedDataset": "formats.megatron_reader",
     "Instance": "tables.instance",
+    "LengthBatchSampler": "tools.length_batches",
     "ResumableSampler": "tools.sampler",
     "TokenSamples": "tools.samples",
     "TokenWindows": "tools.windows",

@@ -61,7 +61,7 @@ def add_input_arguments(parser: argparse.ArgumentParser, main: argparse._Argumen
         help="the keys or columns that hold text; a.b reaches into objects (default: text)",
     )
     group.add_argument("--delimiter", type=_delimiter, metavar="CHAR", help=r"between CSV cells, such as ';' or '\t'")
-    group.add_argument("--headers", nargs="+", metavar="NAME", help="the columns of a CSV file with no header row")
+    group.add_argument("--headers", nargs="+", metavar="NAME", help="the columns of a file that does not name them")
     group.add_argument("--escape", choices=["double", "backslash"], help="how a CSV cell holds a quote")
     group.add_argument("--records-key", metavar="KEY", help="where in a JSON object the records are")
     group.add_argument("--encoding", default="utf-8", help="of text, JSON and CSV (default: utf-8)")

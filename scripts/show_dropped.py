@@ -147,10 +147,13 @@ def _unchanged(file: str, readings: Sequence[Reading]) -> Recipe | None:
     for reading in readings:
         if file in reading["inputs"] and reading["load"]:
             arguments: dict[str, Any] = {**reading["load"], "paths": {"train": file}, "columns": (), "limit": None}
-            recipe = recipe_of(load(**arguments, on_error="skip", max_errors=2**62)["train"])
-            then = reading["inputs"][file]
-            if [now[1:] for now in recipe.origin.files] == [(then["size"], then["fingerprint"])]:
-                return recipe
+            if arguments.get("format") == "parallel":  # One side cannot be read alone.
+                arguments["paths"] = reading["load"]["paths"]
+            then = {(name, each["size"], each["fingerprint"]) for name, each in reading["inputs"].items()}
+            for dataset in load(**arguments, on_error="skip", max_errors=2**62).datasets.values():
+                files = (recipe := recipe_of(dataset)).origin.files
+                if file in (now.name for now in files) and then.issuperset(files):
+                    return recipe
     return None
 
 

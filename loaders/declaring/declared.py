@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from databundle.base.errors import InputError
+from databundle.base.flags import in_command
 from databundle.loaders.choosing import globs, names
 from databundle.loaders.choosing.splits import mark_of
 from databundle.loaders.cutting import Options
@@ -97,9 +98,10 @@ def _at_top(folder: Folder) -> Declared | None:
     ):
         raise unreadable_table(folder, "Iceberg", "has manifests that are not read here")
     if folder.under("bundle.json") and any(re.match(_BUNDLE_DATA, path) for path in folder.under("data-")):
+        remedy = folder.flag([folder.place]) if in_command() or folder.is_packed else f"`load({folder.place!r})`"
         raise InputError(
-            f"{folder.place} is a saved bundle, which is read alone and from a local disk: "
-            f"{folder.flag([folder.place])}."
+            f"{folder.place} is a saved bundle, which is read alone, with its own splits and from a local disk: "
+            f"{remedy}."
         )
     if snapshot := current_snapshot(folder):
         return _from_cache(folder, snapshot)

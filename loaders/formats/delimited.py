@@ -262,7 +262,9 @@ def _no_column(header: Sequence[str], entry: Entry, line: int) -> InputError:
         else "But if that row is data, name all the columns in order with --headers. If it is a title, delete it. "
         "If the columns ran together, --delimiter names what lies between them."
     )
-    return InputError(f"{entry.source.place(line)}: {missing(key, header, 'column', options)} {hint}")
+    if not options.headers and any(find_column(other, header) for other in options.required):
+        hint = ""  # It is the header, and was read as it should be.
+    return InputError(f"{entry.source.place(line)}: {missing(key, header, 'column', options)} {hint}".rstrip())
 
 
 def _record(cells: list[str], header: list[str], wanted: dict[str, int], options: Options) -> Any:

@@ -40,7 +40,7 @@ def _cut(entry: Entry) -> Iterator[Piece]:
     if options.split_docs == "line":
         return cut(lines_before=lambda: lines_before(entry.stream, entry.start))
     if options.split_docs == "paragraph":
-        return cut(boundary=_after_last_paragraph)
+        return cut(boundary=after_last_paragraph)
     if options.doc_separator:
         separator = _separator(options)
         boundary = partial(_after_last_separator, separator)
@@ -61,7 +61,7 @@ def _separator(options: Options) -> bytes:
     return b"".join(with_newlines([(options.doc_separator or "").encode(errors="surrogateescape")]))
 
 
-def _after_last_paragraph(data: bytearray, new: int) -> int:
+def after_last_paragraph(data: bytearray, new: int) -> int:
     found = _UP_TO_BLANK_LINE.match(data, max(data.rfind(b"\n", 0, new), 0))
     return found.end() if found else 0
 

@@ -83,7 +83,7 @@ _QUOTED = r"""(?<!\w)b?(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`)"""
 _PATH = r"/.*?(?=[.,:;]\s| \(|$)"  # It may hold spaces, so it lasts as long as its clause.
 _CHOICE = (
     r"skip|stop|match|text|reference|ray|line|paragraph|double|backslash|utf-\w+(?:-[lb]e)?|rawtsv|[ct]sv|parquet"
-    r"|jsonl?(?:\.gz)?|mediawiki|wikiextractor|wet|code|arrow|zip|tar|gz|zst|bz2|xz"
+    r"|jsonl?(?:\.gz)?|mediawiki|wikiextractor|wet|code|conllu?|parallel|arrow|zip|tar|gz|zst|bz2|xz"
     r"|megatron|nanogpt|llmc|olmo|nanotron|assistant|last|all"
 )
 _END = r"(?=[.,:;?)]*(?:\s|$))"

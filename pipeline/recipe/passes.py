@@ -198,7 +198,8 @@ class Pass:
     def _stop_at(self, bad: Sequence[BadRecord], chunk: Chunk) -> None:
         if bad and not self.max_errors:
             first = min(bad, key=lambda record: record.line) if _one_source(bad) else bad[0]
-            remedy = " To leave out such records, pass --on-error skip." if first.source.file else ""
+            may_skip = first.source.file and "Did you mean" not in first.detail  # After a typo, no row would be left.
+            remedy = " To leave out such records, pass --on-error skip." if may_skip else ""
             raise RecordError(f"{first.source.place(first.line + chunk.lines_before())}: {first.detail}{remedy}")
 
     def _advance(self, unfinished: list[_Unfinished], chunk: Chunk, bad: list[BadRecord]) -> Batch:

@@ -9,6 +9,7 @@ from databundle.arrays.cells import has_boxes
 from databundle.arrays.ids import is_list
 from databundle.arrays.schema import FOLLOWING, PER_TOKEN, Parallel
 from databundle.base.errors import UsageError
+from databundle.base.flags import in_command
 from databundle.formats.rows import INPUT_IDS, RowWriter
 from databundle.recipe.followers import followers_of
 from databundle.recipe.recipe import Recipe
@@ -39,6 +40,7 @@ def describe_columns(
     columns = [_named(INPUT_IDS if [*ids] == [key] else keys[key]["field"], keys[key]) for key in keys]
     columns += [_named(name, _follower(first, name, parallel)) for name, parallel in following.items()]
     present = {column["field"] for column in columns}
+    extra = [name for asked in extra for name in (first.schema if asked == "*" else [asked])]
     columns += [_named(name, _bytes_of(name, VALUES)) for name in dict.fromkeys(extra) if name not in present]
     _check(columns, recipes)
     return {key: keys[key] for key in [*keys][:1]}, columns, sidecars
@@ -95,7 +97,10 @@ def _check(columns: Sequence[Column], recipes: Mapping[str, Recipe]) -> None:
                     f"token. Leave out {name!r} or --pack."
                 )
             if name not in recipe.schema:
-                raise UsageError(f"The split {split!r} has no field {name!r}. Its fields are {recipe.fields()}.")
+                remedy = "" if in_command() else " A column of the input must be named in load's `columns` too."
+                raise UsageError(
+                    f"The split {split!r} has no field {name!r}. Its fields are {recipe.fields()}.{remedy}"
+                )
     name, count = Counter(column["name"] for column in columns).most_common(1)[0]
     if count > 1:
         raise UsageError(f"Two columns would be called {name!r}. Leave that field out of --columns, or rename it.")

@@ -39,14 +39,14 @@ class ResumableSampler:
         epochs: int | None = 1,
         drop_last: bool = True,
     ) -> None:
-        self._length = _whole("length", len(length) if isinstance(length, Sized) else length, 1, _LONGEST)
+        self._length = whole_number("length", len(length) if isinstance(length, Sized) else length, 1, _LONGEST)
         self._fingerprint: str | None = getattr(length, "fingerprint", None)
-        self._world_size = _whole("world_size", world_size, 1)
-        self._rank = _whole("rank", rank, 0, self._world_size - 1)
-        self._seed = None if seed is None else _whole("seed", seed, -(1 << 63), (1 << 64) - 1)
+        self._world_size = whole_number("world_size", world_size, 1)
+        self._rank = whole_number("rank", rank, 0, self._world_size - 1)
+        self._seed = checked_seed(seed)
         self._is_endless = epochs is None
-        total = sys.maxsize if epochs is None else self._length * _whole("epochs", epochs, 1)
-        self.start = _whole("start", self._resumed(start) if isinstance(start, Mapping) else start, 0)
+        total = sys.maxsize if epochs is None else self._length * whole_number("epochs", epochs, 1)
+        self.start = whole_number("start", self._resumed(start) if isinstance(start, Mapping) else start, 0)
         if self.start > total:
             raise UsageError(
                 f"start is {self.start:,}, past the {total:,} samples of epochs={epochs}. "
@@ -81,7 +81,7 @@ class ResumableSampler:
 
         `trained` counts the samples of all ranks since the job began. The sampler cannot, as loaders read ahead.
         """
-        trained = _whole("trained", trained, 0)
+        trained = whole_number("trained", trained, 0)
         if not self.start <= trained <= self._stop or (
             trained < self._stop and (trained - self.start) % self._world_size
         ):
@@ -109,7 +109,11 @@ class ResumableSampler:
         return state["trained"]
 
 
-def _whole(name: str, value: object, least: int, most: int = sys.maxsize) -> int:
+def checked_seed(seed: int | None) -> int | None:
+    return None if seed is None else whole_number("seed", seed, -(1 << 63), (1 << 64) - 1)
+
+
+def whole_number(name: str, value: object, least: int, most: int = sys.maxsize) -> int:
     if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         bounds = f"of at least {least}" if most == sys.maxsize else f"from {least} to {most}"
         raise UsageError(f"{name} must be an integer {bounds}, not {value!r}.")

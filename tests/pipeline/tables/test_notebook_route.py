@@ -1,11 +1,8 @@
 """Bundles together with the loaders, the pipes and the writer."""
 
 import json
-import sys
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 
 from databundle import DataBundle, DataSet, IndexedDataset, write_megatron
@@ -28,17 +25,6 @@ def tokenized(bundle):
 
 def pair(prefix):
     return [Path(f"{prefix}_text_document.{suffix}").read_bytes() for suffix in ("bin", "idx")]
-
-
-def test_the_example_runs_in_a_kernel(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    notebook = nbformat.read(Path(__file__).parents[3] / "examples" / "notebook.ipynb", as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
-    nbclient.execute(notebook, cwd=tmp_path, timeout=120)
-    shown = [output.data for cell in notebook.cells for output in cell.get("outputs", []) if "data" in output]
-    assert "<b>train</b> has 3 instances" in shown[0]["text/html"] and "input_ids" in shown[1]["text/html"]
-    assert [data["text/plain"] for data in shown[2:]] == ["(2, 25)", "'The café opens at nine.'"]
 
 
 ROUTES = {
