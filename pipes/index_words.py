@@ -62,9 +62,9 @@ class IndexWords(Pipe):
                 f"If it holds words, call bundle.delete_vocab({self._field!r}) first."
             )
         recipes = {name: recipe_of(dataset) for name, dataset in data_bundle.datasets.items()}
+        for recipe in recipes.values():
+            check_has_words(recipe, [self._field])
         if self._labels is not None:
-            for recipe in recipes.values():
-                check_has_words(recipe, [self._field])
             return self._index(data_bundle, Vocabulary.from_labels(self._labels))
         splits = [name for name, recipe in recipes.items() if self._field in recipe.fields()]
         counted = [name for name in splits if "train" in name] if self._count_on is None else self._count_on

@@ -7,12 +7,14 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 
 from databundle.arrays.boxing import Shelf
-from databundle.base.errors import InputError, UsageError
+from databundle.base.errors import UsageError
+from databundle.base.terminal import log
 from databundle.recipe.recipe import Recipe
 from databundle.tables.applying import Job
 from databundle.tables.refusals import checked_name
@@ -77,7 +79,14 @@ class FieldArray(Cells):
 
     def bool(self, inplace: builtins.bool = True) -> Self | Cells:
         """Text is read for what it says, so "False", "no" and "0" are false."""
-        return self._converted(_truth, inplace)
+        unclear: list[str] = []
+        converted = self._converted(partial(_truth, unclear), inplace)
+        if unclear:
+            log.warning(
+                f"{self.name!r} has text that says neither true nor false, such as {unclear[0][:40]!r}. It was taken "
+                "as true. To decide otherwise, use apply_field on the text."
+            )
+        return converted
 
     def _converted(self, convert: Callable[[Any], Any], inplace: builtins.bool) -> Self | Cells:
         def each(cell: Any) -> Any:
@@ -106,18 +115,17 @@ class Column(FieldArray):
     __reduce__ = Cells.__reduce__
 
 
-def _truth(cell: Any) -> bool:
+def _truth(unclear: list[str], cell: Any) -> bool:
     if not isinstance(cell, str):
         return bool(cell)
     word = cell.strip().lower()
     if word in _TRUE or word in _FALSE:
         return word in _TRUE
-    if not _NUMBER.fullmatch(word):
-        raise InputError(
-            f"The text {cell[:40]!r} says neither true nor false. "
-            "Use apply_field with a function that decides, such as `bool` for any text that is not empty."
-        )
-    return float(word) != 0
+    if _NUMBER.fullmatch(word):
+        return float(word) != 0
+    if not unclear:
+        unclear.append(cell)
+    return True
 
 
 def _leaves(cells: Iterable[Any]) -> Iterator[Any]:

@@ -23,6 +23,7 @@ from databundle.arrays.cells import to_cells, to_column
 from databundle.arrays.ids import Offsets, is_list, unnest
 from databundle.base.errors import InputError, RowError, UsageError
 from databundle.base.settings import batch_bytes
+from databundle.base.terminal import log
 from databundle.execution.choice import choose
 from databundle.recipe import reading
 from databundle.recipe.recipe import Recipe
@@ -46,14 +47,17 @@ def not_in_vocabulary(word: Any) -> InputError:
     )
 
 
+def _indexed(recipe: Recipe, fields: Iterable[str]) -> list[str]:
+    return [name for name in fields if name in recipe.schema and recipe.schema[name].replaced_words]
+
+
 def check_has_words(recipe: Recipe, fields: Iterable[str]) -> None:
     """Refuses what a notebook's cell does when it is run again."""
-    for name in fields:
-        if name in recipe.schema and recipe.schema[name].replaced_words:
-            raise UsageError(
-                f"{name!r} is indexed already, and its words are gone. Load the data again to index it anew. "
-                "With new_field_name the words are kept, and indexing can be repeated."
-            )
+    if indexed := _indexed(recipe, fields):
+        raise UsageError(
+            f"{indexed[0]!r} is indexed already, and its words are gone. Load the data again to index it anew. "
+            "With new_field_name the words are kept, and indexing can be repeated."
+        )
 
 
 @dataclass(frozen=True)
@@ -200,7 +204,8 @@ def count_words(
     """How often each word occurs, in the order first seen."""
     tally = _Tally()
     for recipe in recipes:
-        check_has_words(recipe, fields)
+        for name in _indexed(recipe, fields):
+            log.warning(f"{name!r} is indexed already, so its indexes are counted, and not its words.")
         rows_before = 0
         batches = filter(len, reading.batches(recipe, workers))
         # Pending stages have threads and processes of their own.

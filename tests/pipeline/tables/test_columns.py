@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from databundle import DataSet, FieldArray
-from databundle.base.errors import InputError, UsageError
+from databundle.base.errors import UsageError
 
 OPERATORS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 TEXTS = st.text("aB é😀\uffff\n\ud800", max_size=2)
@@ -77,13 +77,12 @@ def test_text_against_a_number_warns(caplog):
     assert not (data["number"] == "1").any() and "'number' holds numbers" in caplog.text
 
 
-def test_bool_reads_what_a_text_says():
+def test_bool_reads_what_a_text_says(caplog):
     false, true = ["False", " FALSE", "no", "0", "0.0", "", None, 0], ["True", "yes", "1", "-2", 3]
     assert DataSet({"x": [*false, true]})["x"].bool() == [*[False] * len(false), [True] * len(true)]
-    data = DataSet({"x": ["true", "neg"]})
-    with pytest.raises(InputError, match=r"'neg' says neither(.|\n)*At row 1"):
-        data["x"].bool()
-    assert data["x"] == ["true", "neg"]
+    assert not caplog.text
+    assert DataSet({"x": ["no", "neg", "pos"]})["x"].bool() == [False, True, True]
+    assert caplog.text.count("neither true nor false, such as 'neg'") == 1
 
 
 def test_a_field_array_by_itself():

@@ -242,7 +242,7 @@ def test_what_cannot_be_stored(tmp_path):
 
 
 @pytest.mark.parametrize(("words", "indexes"), [([["a", "b"], ["b"]], [[3, 2], [2]]), ([7, 5, 5], [3, 2, 2])])
-def test_indexing_twice_is_refused(tmp_path, words, indexes):
+def test_indexing_twice_is_refused(tmp_path, caplog, words, indexes):
     dataset = DataSet({"w": words})
     vocab = Vocabulary().from_dataset(dataset, field_name="w")
     for _ in range(2):
@@ -250,9 +250,12 @@ def test_indexing_twice_is_refused(tmp_path, words, indexes):
     vocab.index_dataset(dataset, field_name="w")
     dataset.save(tmp_path / "saved")
     for each in (dataset, dataset[:], DataSet.load(tmp_path / "saved")):
-        for method in (vocab.index_dataset, Vocabulary().from_dataset):
+        caplog.clear()
+        recounted = Vocabulary().from_dataset(each, field_name="w")
+        assert recounted.word_count == {2: 2, 3: 1} and "its indexes are counted" in caplog.text
+        for indexer in (vocab, recounted):
             with pytest.raises(UsageError, match="'w' is indexed already"):
-                method(each, field_name="w")
+                indexer.index_dataset(each, field_name="w")
         assert each["w"] == each["ids"] == indexes
     dataset.add_field("w", words)
     vocab.index_dataset(dataset, field_name="w")
