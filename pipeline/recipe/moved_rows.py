@@ -12,7 +12,7 @@ from databundle.arrays.batch import DOCUMENT_LENGTHS, DOCUMENTS, DROPPED, EMPTY,
 from databundle.arrays.boxing import PICKLED
 from databundle.arrays.cells import joined
 from databundle.arrays.drops import Cause
-from databundle.arrays.gathering import gathered
+from databundle.arrays.gathering import gathered, regrouped
 from databundle.arrays.ids import Ids, Offsets, offsets_of
 from databundle.arrays.labels import require_room
 from databundle.arrays.per_token import extended, values_beside
@@ -40,7 +40,9 @@ def moved_batches(batches: Sequence[Batch], plan: Plan, packing: Packing | None)
         results = map(packer.rows, _planned(plan, packer.blocks))
     else:
         blocks = [_row_spans(number, batch) for number, batch in enumerate(held)]
-        results = (_taken_rows(piece, held) for piece in _planned(plan, blocks))
+        starts = offsets_of(list(map(len, held)))
+        groups = [starts[piece["file"]] + piece["line"] for piece in _planned(plan, blocks)]
+        results = regrouped(held, groups, list(dict.fromkeys(name for batch in held for name in batch.fields)))
     first = next(results, None)
     if first is None and batches:
         names = [packing.field, *packing.followers, DOCUMENT_LENGTHS] if packing else []
@@ -76,18 +78,13 @@ def _row_spans(number: int, batch: Batch) -> Spans:
     return make_spans(rows, file=number, line=np.arange(rows), length=share, opens=Opens.DOCUMENT)
 
 
-def _taken_rows(spans: Spans, held: Sequence[Batch]) -> Batch:
-    starts = offsets_of(list(map(len, held)))
-    fields = list(dict.fromkeys(name for number in np.unique(spans["file"]) for name in held[number].fields))
-    return gathered(held, starts, starts[spans["file"]] + spans["line"], fields)
-
-
 class _Packer:
     """In its spans, `file` is a batch and `line` a row of that."""
 
     def __init__(self, held: Sequence[Batch], packing: Packing) -> None:
         self._packing = packing
         self._places = [Batch(batch.rows.select([SOURCE, LINE])) for batch in held]
+        self._starts = offsets_of(list(map(len, held)))
         self._ids: list[Ids] = []
         self._values: dict[str, list[pa.Array]] = {name: [] for name in packing.followers}
         self.blocks: list[Spans] = []
@@ -108,7 +105,7 @@ class _Packer:
         packing, real = self._packing, spans["file"] != PADDING
         edges = np.append(row_starts(spans), len(spans))
         offsets, firsts = offsets_of(spans["length"])[edges], offsets_of(real)[edges]
-        places = _taken_rows(spans[real], self._places)
+        places = gathered(self._places, self._starts, self._starts[spans["file"][real]] + spans["line"][real], ())
         pieces = pieces_of(spans[real], places, firsts)
         dtype = np.result_type(*(self._ids[file] for file in np.unique(spans["file"][real])))
         dtype = dtype if packing.pad_id <= np.iinfo(dtype).max else np.dtype(np.int64)

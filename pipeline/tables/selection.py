@@ -10,8 +10,7 @@ import numpy.typing as npt
 from databundle.arrays import schema
 from databundle.arrays.batch import READ, Batch
 from databundle.arrays.boxing import Shelf
-from databundle.arrays.drops import sizes_of
-from databundle.arrays.gathering import gathered
+from databundle.arrays.gathering import regrouped, row_bytes
 from databundle.arrays.ids import Offsets
 from databundle.arrays.spill import spill
 from databundle.base.settings import batch_bytes
@@ -43,8 +42,8 @@ def _sliced(rows: Rows, start: int, stop: int) -> Recipe:
 def _taken(rows: Rows, positions: Offsets) -> Recipe:
     shelf, size = Shelf(), sum(batch.rows.nbytes for batch in rows.batches)
     step = max(1, len(rows) * batch_bytes() // max(size, 1))
-    groups = (positions[start : start + step] for start in range(0, len(positions), step))
-    batches = spill(gathered(rows.batches, np.array(rows.starts), group, rows.fields, shelf) for group in groups)
+    groups = [positions[start : start + step] for start in range(0, len(positions), step)]
+    batches = spill(regrouped(rows.batches, groups, rows.fields, shelf))
     return rows.recipe.holding(batches, rows.fields, shelf).noted()
 
 
@@ -53,18 +52,11 @@ def reordered(rows: Rows, order: Offsets) -> Recipe:
     if not len(order):
         return rows.recipe.holding(rows.batches, rows.fields)
     # Cut by size and not by count, as sorting may bring all the long rows together.
-    ends = np.concatenate([_row_bytes(batch) for batch in rows.batches if len(batch)])[order].cumsum()
+    ends = row_bytes(rows.batches)[order].cumsum()
     groups = np.split(order, np.flatnonzero(np.diff(ends // batch_bytes())) + 1)
-    shelf, starts = Shelf(), np.array(rows.starts)
-    moved = (gathered(rows.batches, starts, group, rows.fields, shelf) for group in groups)
+    shelf = Shelf()
+    moved = regrouped(rows.batches, groups, rows.fields, shelf)
     return rows.recipe.holding(spill(accounted(next(moved), moved, rows.batches)), rows.fields, shelf)
-
-
-def _row_bytes(batch: Batch) -> Offsets:
-    """About each row's share of the batch."""
-    weights: Offsets = sum((sizes_of(batch[name]) for name in batch.fields), np.ones(len(batch), np.int64))
-    shares: Offsets = (weights * (batch.rows.nbytes / weights.sum())).astype(np.int64) + 1
-    return shares
 
 
 def dropped(rows: Rows, mask: npt.NDArray[np.bool_], reason: str) -> Recipe:
