@@ -4,7 +4,6 @@
 """
 
 import datetime
-import importlib.util
 import json
 from collections import Counter
 from pathlib import Path
@@ -18,7 +17,7 @@ from databundle.loaders import load
 from databundle.pipes import TokenizeChat
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
+FOLDER = Path(pytest.importorskip("trl").__file__).parent / "chat_templates"
 PLACE = {"type": "object", "properties": {"city": {"type": "string", "description": "Où?"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Le temps <là>", "parameters": PLACE}}]
 CALL = {"id": "call00001", "type": "function", "function": {"name": "weather", "arguments": {"city": "Zürich"}}}
