@@ -144,7 +144,7 @@ def read_list(address: str, first_group: int = 0, columns: Sequence[str] | None 
 
     try:
         with storage.reading(address) as file:
-            parquet = pyarrow.parquet.ParquetFile(file)
+            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)  # As for the provenance.
             if not parquet.schema_arrow.equals(SCHEMA) or parquet.schema_arrow.metadata[b"version"] != b"%d" % _VERSION:
                 raise InputError(
                     f"{redact(address)} is damaged, or from a newer databundle. Copy it again, or upgrade."

@@ -86,7 +86,8 @@ def _read(address: str, document: int | None) -> Iterator[pa.RecordBatch]:
     import pyarrow.parquet
 
     with storage.reading(address) as file:
-        parquet = pyarrow.parquet.ParquetFile(file)
+        # Arrow's threads for reading ahead abort the process if they let go of a Python file while it exits.
+        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
         for group in range(parquet.num_row_groups):
             described = parquet.metadata.row_group(group)
             if not described.num_rows:

@@ -10,6 +10,9 @@ from databundle.arrays.ids import Ids, offsets_of
 from databundle.arrays.schema import NOT_LEARNED
 from databundle.base.addresses import redact
 from databundle.base.errors import UsageError
+from databundle.formats.row_reader import RowShard
+from databundle.formats.rows import IDS
+from databundle.formats.shard import Shard
 from databundle.store.conversations import learned_share
 from databundle.store.manifest import TEXT
 from databundle.tokenizers import Tokenizer, TokenVocabulary
@@ -68,9 +71,14 @@ def _figures(pairs: Sequence[StoredPair]) -> dict[str, Any]:
         "documents": len(lengths),
         "sequences": sum(pair.num_sequences for pair in pairs),
         "tokens": sum(each.num_tokens for each in datasets),
-        "dtype": ", ".join(dict.fromkeys(each.dtype.name for each in datasets)),
+        "dtype": ", ".join(dict.fromkeys(map(_stored_type, datasets))),
         "document_lengths": dict(zip(_PERCENTILES, map(int, percentiles), strict=True)),
     }
+
+
+def _stored_type(shard: Shard) -> str:
+    """Rows hold ids in 32 bits, whatever they are read as. Their text is read as bytes."""
+    return str(IDS.value_type if isinstance(shard, RowShard) and shard.dtype != np.uint8 else shard.dtype.name)
 
 
 def _find(run: StoredRun, sizes: Sequence[int], number: int, what: str) -> tuple[StoredPair, int]:
