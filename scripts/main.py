@@ -113,7 +113,7 @@ def tune_process() -> None:
     pa.array([])
     del sys.meta_path[0]
     # Imports and vocabularies make a million lasting objects and hardly a cycle; walking them would stall all threads.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     keep_freed()
     use_huge_pages()
 
