@@ -53,14 +53,13 @@ def dedup_short_documents(bench: Bench) -> None:
 
 @case
 def dedup_against_datatrove(bench: Bench) -> None:
-    """mix.jsonl to shards without near duplicates, against datatrove's four MinHash steps and its tokenizer."""
-    source, python = bench.corpora.mix(), python_with("datatrove-minhash", bench.work)
-    us, them = (
-        _with(bench, source, "near"),
-        Program("datatrove", peer("datatrove_minhash", source, python=python), None),
-    )
-    bench.race(us, them)
-    bench.at_least("Speed against datatrove", them.seconds / us.seconds, 50)
+    """From text to shards without near duplicates, against datatrove's four MinHash steps and its tokenizer."""
+    python = python_with("datatrove-minhash", bench.work)
+    for source in (bench.corpora.mix(), bench.corpora.mix_reworded(4)):  # Start-up is half of our time on the first.
+        us = _with(bench, source, "near")
+        them = Program("datatrove", peer("datatrove_minhash", source, python=python), None)
+        bench.race(us, them)
+        bench.at_least(f"Speed against datatrove on {source.name}", them.seconds / us.seconds, 50)
 
 
 @case

@@ -21,7 +21,7 @@ from slow_s3 import slow_s3
 
 _KILLS = 50
 _SHARDS = 1000
-_FORKED_BYTES = 40_000_000  # Enough for the workers to be processes.
+_FORKED_BYTES = 70_000_000  # Enough for the workers to be processes.
 _DEADLOCK_SECONDS = 300
 
 

@@ -9,8 +9,9 @@ from databundle.execution.executor import Executor
 from databundle.execution.local import InCaller, Processes, Threads
 from databundle.execution.processes import may_have_children
 
-# A child takes half a second to build its own engine, and cannot share out a batch as threads do.
-_LEAST_BYTES_TO_FORK = 32 << 20
+# A child takes half a second to build its own engine, and cannot share out a batch as threads do. Less input
+# would occupy under four children, and so many threads do as well.
+_LEAST_BYTES_TO_FORK = 64 << 20
 _LEAST_BATCHES_PER_CHILD = 2
 
 
