@@ -97,8 +97,9 @@ class Bench:
             elif program.weigh:
                 self._run(program, _CLOSE_SAMPLING)
         interval = _CLOSE_SAMPLING if self.weighs_timed_runs else _SPARSE_SAMPLING
-        for _ in range(self.repeats):
-            for program in programs:
+        for repeat in range(self.repeats):
+            # A program finds memory ready that the one before it has just freed, so none may always come second.
+            for program in programs[::-1] if repeat % 2 else programs:
                 if spent[id(program)] < self.patience:
                     cost, seconds, found = self._run(program, interval)
                     program.times.append(seconds)
