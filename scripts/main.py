@@ -105,7 +105,7 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import pyarrow as pa
 
-    from databundle.base.memory import keep_freed, use_huge_pages
+    from databundle.base.memory import keep_freed, reserve_heap
 
     # Arrow's first conversion imports pandas, only to learn that our arrays are none of its: a third of a short run.
     # Told once that there is no pandas, it remembers; the functions that really need pandas still import it.
@@ -115,7 +115,7 @@ def tune_process() -> None:
     # Imports and vocabularies make a million lasting objects and hardly a cycle; walking them would stall all threads.
     gc.set_threshold(500_000)
     keep_freed()
-    use_huge_pages()
+    reserve_heap()
 
 
 def _leave_at_once(*_: object) -> NoReturn:

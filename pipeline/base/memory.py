@@ -1,7 +1,6 @@
 """How much memory the process holds, and what becomes of that which it frees."""
 
 import ctypes
-import mmap
 
 import pyarrow as pa
 
@@ -46,11 +45,14 @@ def keep_freed() -> None:
         set_option(_M_TRIM_THRESHOLD, 2 * _LARGEST_BUFFER_KEPT)
 
 
-def use_huge_pages() -> None:
-    """Give glibc's heap a reserve of huge pages: new words send gigatoken all over its tables, and make them grow."""
+def reserve_heap() -> None:
+    """Give glibc's heap a reserve whose pages stay, as new words make gigatoken's tables grow and move.
+
+    They are not huge pages: a virtual machine can take longer to supply those than they save.
+    """
     global _has_reserve
     library = ctypes.CDLL(None)
-    if not (hasattr(library, "mallinfo2") and (advice := getattr(mmap, "MADV_HUGEPAGE", None))):
+    if not hasattr(library, "mallinfo2"):
         return
     library.malloc.restype = ctypes.c_void_p
     library.mallopt(_M_TRIM_THRESHOLD, 2 * _RESERVE_BYTES)
@@ -60,7 +62,6 @@ def use_huge_pages() -> None:
     if block and _allocated_bytes() >= _RESERVE_BYTES:  # Not so if another allocator has taken glibc's place.
         _has_reserve = True
         pa.set_memory_pool(pa.system_memory_pool())  # So Arrow's buffers and the others take turns in it.
-        library.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(_RESERVE_BYTES), advice)
     library.free(ctypes.c_void_p(block))
 
 
@@ -70,4 +71,4 @@ def release_freed() -> None:
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     if _has_reserve:  # It has gone with the rest.
-        use_huge_pages()
+        reserve_heap()

@@ -12,7 +12,7 @@ from databundle.arrays.ragged import Ragged
 from databundle.base import memory
 from databundle.tokenizers import giga, load_tokenizer
 
-memory.use_huge_pages()
+memory.reserve_heap()
 for size in (1 << 20, 2 * memory._RESERVE_BYTES):  # In the reserve, and beyond it.
     before = memory.used_bytes()
     block = np.empty(size, np.uint8)
