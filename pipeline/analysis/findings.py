@@ -112,7 +112,8 @@ class Review:
     def _of_losses(self) -> Iterator[Finding]:
         counts, total = self.survey.counts, self.survey.total
         if counts and (dropped := sum(counts["dropped"].values())) > _MANY_DROPPED * counts["records_read"]:
-            reasons = _some([f"{reason} ({number:,})" for reason, number in counts["dropped"].items()])
+            ranked = sorted(counts["dropped"].items(), key=lambda item: -item[1])
+            reasons = _some([f"{reason} ({number:,})" for reason, number in ranked])
             yield Finding(f"{share(dropped / counts['records_read'])} of the records were dropped", f"Why: {reasons}.")
         removed = counts["other"].get(TRUNCATED, 0) if counts and self.survey.run.is_whole else 0
         if removed > _MUCH_WASTE * (before := removed + total["tokens"]):

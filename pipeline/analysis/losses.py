@@ -83,7 +83,7 @@ def _clusters(review: Review) -> Html | None:
             excerpt = tag("i", "Not in the shards: a later step dropped it, or its run is gone.")
         caption = tag("figcaption", tag("b", f"{dropped:,} dropped"), f" · kept: {review.name(*kept)}")
         shown.append(tag("figure", caption, tag("div.tokens", excerpt, dir="auto")))
-    note = "`inspect --dropped` shows dropped documents beside the kept copy."
+    note = "`inspect PREFIX --dropped` shows dropped documents beside the kept copy."
     if unseen and (len(clusters) < _IN_VIEW or unseen >= clusters[-1].dropped):
         note += f" There are too many clusters to count all: any that lost up to {unseen:,} may be missing here."
     return section("Largest clusters of duplicates", shown, note=note)

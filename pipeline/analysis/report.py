@@ -205,7 +205,9 @@ def _losses(survey: Survey) -> Content:
     losses = losses_of(run.manifest)
     notes = ["These are the counts of the whole run."] * (not run.is_whole)
     if DROPPED_LIST in run.manifest["sidecars"]:
-        notes.append(f"{DROPPED_LIST}, in the run's .meta folder, has the places; `inspect --dropped` has examples.")
+        notes.append(
+            f"{DROPPED_LIST}, in the run's .meta folder, has the places; `inspect PREFIX --dropped` has examples."
+        )
     if unlisted := sum(loss.get("unlisted", 0) for loss in losses.values()):
         notes.append(f"The size, place and step of {counted(unlisted, 'record')} are unknown: {UNLISTED_BECAUSE}.")
     if BAD_RECORDS in run.manifest["sidecars"]:

@@ -14,6 +14,7 @@ from databundle.arrays.drops import PLACES, Cause, Drops
 from databundle.arrays.ids import offsets_of
 from databundle.base.errors import UnsoundWorkError
 from databundle.base.terminal import printable
+from databundle.run.summary import inspect_command
 from databundle.store.commit import Staged, StagedFile
 from databundle.store.dropped import ROWS_PER_GROUP, SCHEMA, ListWriter, Loss, documents_in
 from databundle.store.manifest import KeyCounts, dropped_records
@@ -74,7 +75,7 @@ class DroppedList:
             remedy = f"{hint} Loosen the filters, or check the input.".lstrip()
             raise UnsoundWorkError(f"No documents are left after filtering. The main reasons: {reasons}. {remedy}")
 
-    def warnings(self, staged: Sequence[Staged]) -> list[str]:
+    def warnings(self, staged: Sequence[Staged], prefix: str) -> list[str]:
         """One for each filter that drops most of what reaches it from some file."""
         if not any(cause.filter for cause in self._by_file):
             return []
@@ -86,7 +87,7 @@ class DroppedList:
             reached.update(dropped)
             if name and (emptied := _mostly_dropped(dropped, reached)):
                 more = f" and {len(emptied) - _NAMED:,} more" * (len(emptied) > _NAMED)
-                remedy = f"{hint} `databundle inspect --dropped` shows why.".lstrip()
+                remedy = f"{hint} `{inspect_command(prefix, '--dropped')}` shows why.".lstrip()
                 found.append(printable(f"{name} dropped most of {', '.join(emptied[:_NAMED])}{more}. {remedy}"))
         return found[::-1]
 

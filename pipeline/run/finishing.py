@@ -71,7 +71,7 @@ def finish(
     if dropped.losses:
         manifest["dropped"] = dropped.losses
     listed = {DROPPED_LIST: dropped.file} if dropped.file else {}
-    return manifest, staged, {**sidecars, **listed, **_stored_keys(job)}, dropped.warnings(staged)
+    return manifest, staged, {**sidecars, **listed, **_stored_keys(job)}, dropped.warnings(staged, places.prefix)
 
 
 def _schema(job: Job, parts: Sequence[Sequence[Part]], places: Places) -> pa.Schema | None:

@@ -28,7 +28,7 @@ _LONGEST = 1 << 31  # The kernels keep places in a text in 32 bits.
 class QualityFilter(Filter):
     """Applies rule sets, such as "gopher-quality" or "c4:min_words_per_line=5", each to what the one before leaves."""
 
-    hint = "The rules are made for English, so the language is a likely cause."
+    hint = "The rules are made for English prose, so another language, code or tables may be the cause."
 
     def __init__(self, *specs: str, field_name: str = "text") -> None:
         if not specs:

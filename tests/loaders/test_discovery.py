@@ -99,6 +99,8 @@ def test_planning_opens_only_zips_and_groups_small_files(tree, tmp_path, monkeyp
     ("path", "message"),
     [
         ("corpus.jsnl", "does not exist. Did you mean corpus.jsonl"),
+        ("e/b.jsonl", "Did you mean b.jsonl.gz"),
+        ("e/c.jsonl.gz", "Did you mean c.jsonl"),
         ("*.gz", "No file matches"),
         ("d/a.docx", "unknown format. Name it with the format"),
         ("d", r"no data files, only a\.docx"),
@@ -106,7 +108,7 @@ def test_planning_opens_only_zips_and_groups_small_files(tree, tmp_path, monkeyp
     ],
 )
 def test_a_wrong_path_says_why(path, message, tree):
-    tree("corpus.jsonl", "d/a.docx")
+    tree("corpus.jsonl", "d/a.docx", "e/b.jsonl.gz", "e/c.jsonl")
     os.mkfifo("pipe")
     with pytest.raises(InputError, match=message):
         load(path)

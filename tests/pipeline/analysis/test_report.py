@@ -121,6 +121,12 @@ def test_a_merged_run_keeps_its_sources(preprocess):
     assert "b.jsonl 40" in text_of(write_report("both"))
 
 
+def test_the_commonest_reason_for_a_loss_is_named_first(preprocess, cli):
+    Path("c.jsonl").write_text('{"text": ""}\n{oops\n{"text": ""}\n')
+    cli("report", preprocess("--on-error", "skip", inputs=["a.jsonl", "c.jsonl"]))
+    assert re.search(r"Why: empty document \(2\).*bad JSON \(1\)", text_of("out.meta/report.html"))
+
+
 def test_the_page_has_totals_losses_tokens_samples_and_the_command(preprocess, cli, tmp_path):
     Path("c.jsonl").write_text('{"text": "cafÃ©"}\n{"text": ""}\n{oops\n')
     preprocess("--ftfy", "--on-error", "skip", "--split", "70,30,0", inputs=["a.jsonl", "b.jsonl", "c.jsonl"])

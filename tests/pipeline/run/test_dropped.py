@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shlex
 import shutil
 from collections import Counter
 from itertools import count
@@ -263,7 +264,7 @@ def test_the_funnel_follows_the_steps(tmp_path, corpus):
     assert fates + "20.0% 1 B – 2 dropped: empty document 1 20.0% – – 1 written 1 20.0% – – 1" in text
 
 
-def test_a_filter_that_drops_most_of_a_file_warns(tmp_path, corpus, caplog):
+def test_a_filter_that_drops_most_of_a_file_warns(tmp_path, corpus, caplog, cli):
     class English(Without):
         hint = "The language is a likely cause."
 
@@ -274,6 +275,9 @@ def test_a_filter_that_drops_most_of_a_file_warns(tmp_path, corpus, caplog):
     write_megatron(filtered(paths, Without("q"), English("中")), tmp_path / "a")
     (warning,) = (message for message in caplog.messages if "dropped most" in message)
     assert warning.startswith(f"Without dropped most of {paths[1]} (11 of 12 documents). The language is a likely")
+    advised = cli(*shlex.split(warning.split("`")[1])[1:])
+    assert advised.status == 0
+    assert "has 中" in advised.out
     with pytest.raises(DataBundleError, match=r"No documents are left after filtering.*has 中 \(3\). The language"):
         write_megatron(filtered(corpus(["中"] * 3)[0], English("中")), tmp_path / "b")
 
