@@ -1,7 +1,7 @@
 """Time databundle against its peers, check that they write the same, and print the figures as Markdown.
 
-Needs Linux, and databundle installed with its `test` extra (and `ray`, for those cases). Corpora and the peers'
-environments are built on first use. The exit status is 1 if a case failed or outputs differed.
+Needs Linux, and databundle installed with its `test` extra (and `ray` and `s3`, for those cases). Corpora and the
+peers' environments are built on first use. The exit status is 1 if a case failed or outputs differed.
 """
 
 import argparse
