@@ -87,7 +87,7 @@ class DroppedList:
             reached.update(dropped)
             if name and (emptied := _mostly_dropped(dropped, reached)):
                 more = f" and {len(emptied) - _NAMED:,} more" * (len(emptied) > _NAMED)
-                remedy = f"{hint} `{inspect_command(prefix, '--dropped')}` shows why.".lstrip()
+                remedy = f"{hint} `{inspect_command(prefix)} --dropped` shows why.".lstrip()
                 found.append(printable(f"{name} dropped most of {', '.join(emptied[:_NAMED])}{more}. {remedy}"))
         return found[::-1]
 

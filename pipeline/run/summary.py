@@ -20,8 +20,9 @@ BAD_RECORDS = "bad_records.jsonl"
 _LEFT_OUT_SHOWN = 5
 
 
-def inspect_command(prefix: str, flag: str) -> str:
-    return f"databundle inspect {shlex.quote(redact(prefix))} {flag}"
+def inspect_command(prefix: str) -> str:
+    """A flag goes after it, as one that takes a value would swallow the prefix."""
+    return f"databundle inspect {shlex.quote(redact(prefix))}"
 
 
 def loss_lines(losses: Mapping[str, Loss]) -> list[str]:
@@ -57,10 +58,10 @@ class Written:
             rows.append(("Bad records", f"listed in {Places(self.prefix).sidecar(BAD_RECORDS)}"))
         if DROPPED_LIST in self.manifest["sidecars"]:
             rows.append(("All dropped", f"listed in {Places(self.prefix).sidecar(DROPPED_LIST)}"))
-            rows.append(("", f"To read some: `{inspect_command(self.prefix, '--dropped')}`"))
+            rows.append(("", f"To read some: `{inspect_command(self.prefix)} --dropped`"))
         if lines := list(map(benchmark_line, benchmarks_of(self.manifest))):
             hit = counted(losses_of(self.manifest).get(CONTAMINATED, no_loss()).get("items_hit", 0), "item")
-            lines.append(f"{hit} found. The lists: `{inspect_command(self.prefix, '--benchmarks')}`")
+            lines.append(f"{hit} found. The lists: `{inspect_command(self.prefix)} --benchmarks`")
             rows += [("" if number else "Benchmarks", line) for number, line in enumerate(lines)]
         if left_out := self.manifest.get("left_out"):
             lines = first_left_out(left_out, _LEFT_OUT_SHOWN)
