@@ -197,12 +197,10 @@ def missing_input(address: str) -> MissingInputError:
     if _is_glob(address):
         return MissingInputError(f"No file matches {redact(address)}. Check the pattern; ** reaches into folders.")
     folder, name = os.path.split(address)
-    beside = os.listdir(folder) if not is_remote(address) and os.access(folder + "/", os.R_OK) else []
+    beside = os.listdir(folder)[:10_000] if not is_remote(address) and os.access(folder + "/", os.R_OK) else []
     # For b.jsonl, c.jsonl is the nearer spelling but other data than b.jsonl.gz.
-    same_stem = [other for other in beside[:10_000] if other.partition(".")[0] == name.partition(".")[0]]
-    near = difflib.get_close_matches(name, same_stem, 1, 0.6) or difflib.get_close_matches(
-        name, beside[:10_000], 1, 0.8
-    )
+    same_stem = [other for other in beside if other.partition(".")[0] == name.partition(".")[0]]
+    near = difflib.get_close_matches(name, same_stem, 1, 0.6) or difflib.get_close_matches(name, beside, 1, 0.8)
     remedy = f"Did you mean {near[0]}?" if near else "Check the path."
     return MissingInputError(f"{redact(address)} does not exist. {remedy}")
 

@@ -12,12 +12,11 @@ from databundle.arrays.batch import LINE, Batch, Source
 from databundle.arrays.conversation import MESSAGES
 from databundle.arrays.conversations import holds_conversations
 from databundle.arrays.drops import CONTAMINATED, holds_text
-from databundle.base.addresses import redact
 from databundle.base.errors import DataBundleError
 from databundle.loaders import load
 from databundle.pipes.whole_texts import whole_texts
 from databundle.recipe.recipe import Recipe, recipe_of
-from databundle.run.summary import BAD_RECORDS, loss_lines
+from databundle.run.summary import BAD_RECORDS, inspect_command, loss_lines
 from databundle.scripts.show_benchmarks import item_texts
 from databundle.scripts.side_by_side import MOST_COMPARED, columns, excerpt, excerpts
 from databundle.store.dropped import MATCH, UNLISTED_BECAUSE, documents_in
@@ -90,7 +89,7 @@ def dropped_lines(found: Mapping[str, Any], prefix: str) -> Iterator[str]:
         yield from loss_lines(found["dropped"]) or ["Nothing was dropped."]
         losses = list(found["dropped"].values())
         if listed := [reason for reason, loss in found["dropped"].items() if loss["listed"]]:
-            yield f"\nFor examples: databundle inspect {shlex.quote(redact(prefix))} --dropped {shlex.quote(listed[0])}"
+            yield f"\nFor examples: {inspect_command(prefix)} --dropped {shlex.quote(listed[0])}"
     else:
         losses = [found]
         shown = f". The first {len(found['examples'])}:" * bool(found["examples"])
