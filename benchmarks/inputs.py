@@ -13,6 +13,7 @@ from cases import case, ours
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 _BYTES = 100_000_000
+_COPIES = 2  # So that even in gzip the workers are processes, as they are on the larger input.
 _PAGE_CHARACTERS = 6000  # About the mean of Wikipedia and of Common Crawl.
 _PAGE = """  <page>
     <title>Page {number}</title>
@@ -73,7 +74,7 @@ def _dump(texts: Iterator[str]) -> Iterator[bytes]:
     yield b"</mediawiki>\n"
 
 
-def _written(bench: Bench, name: str, write: Writer, times: int = 1) -> Path:
+def _written(bench: Bench, name: str, write: Writer, times: int = _COPIES) -> Path:
     def texts(size: int) -> Iterator[str]:
         with bench.corpora.mix().open("rb") as file:
             for line in file.readlines(size):
@@ -92,7 +93,8 @@ def _against_json_lines(bench: Bench, name: str, write: Writer, *flags: str) -> 
     lines = ("pages.jsonl.gz", _jsonl_gzip) if name.endswith(".gz") else ("pages.jsonl", _jsonl)
     us = ours(bench, _written(bench, name, write), *flags, name=name, weigh=True)
     them = ours(bench, _written(bench, *lines), name=lines[0], weigh=True)
-    more = ours(bench, _written(bench, name, write, 3), *flags, name=f"{name}, three times", output=None, weigh=True)
+    larger = _written(bench, name, write, 3 * _COPIES)
+    more = ours(bench, larger, *flags, name=f"{name}, three times", output=None, weigh=True)
     bench.race(us, them, more)
     bench.at_most("Time against JSON Lines", us.seconds / them.seconds, 2)
     bench.note("CPU time against JSON Lines", us.cpu.tree / them.cpu.tree)
